@@ -1,0 +1,139 @@
+"""What a tokenizer is, whichever files it came from and whichever format it goes to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+SPACE_SYMBOL = "▁"
+
+
+@dataclass(frozen=True)
+class Replace:
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Prepend:
+    """Goes before each stretch of text between added tokens, or only at the very start."""
+
+    text: str
+    first_only: bool = False
+
+
+@dataclass(frozen=True)
+class UnicodeForm:
+    form: Literal["NFC", "NFKC"]
+
+
+@dataclass(frozen=True)
+class SqueezeSpaces:
+    """Drops spaces at both ends and shortens each run of them to one."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Cuts around each match of a regex. What lies between the matches is kept too."""
+
+    pattern: str
+    keep: Literal["all", "matches", "rest"] = "all"
+
+
+@dataclass(frozen=True)
+class ByteLevel:
+    """Spells each word in the byte alphabet, after GPT-2's split if `use_regex`."""
+
+    use_regex: bool
+    add_prefix_space: bool = False
+
+
+@dataclass(frozen=True)
+class Metaspace:
+    """Turns spaces into `▁`, and puts one before text that does not start with it."""
+
+    prepend: Literal["always", "first", "never"]
+
+
+Normalizer = Replace | Prepend | UnicodeForm | SqueezeSpaces
+PreTokenizer = Split | ByteLevel | Metaspace
+
+
+@dataclass(frozen=True)
+class AddedToken:
+    """Text that is cut out as one id before the rest is split into words."""
+
+    id: int
+    text: str
+    special: bool = True
+    lstrip: bool = False
+    rstrip: bool = False
+    normalized: bool = False  # looked for after normalization, and normalized itself
+
+
+class PieceKind(IntEnum):
+    """SentencePiece's numbering, which GGUF shares."""
+
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4  # cut out whole, after normalization
+    UNUSED = 5
+    BYTE = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Tokenizer:
+    # By id, added tokens included; "" where an id is unassigned. A byte-level vocabulary is
+    # spelled in the byte alphabet throughout.
+    tokens: tuple[str, ...]
+    # Rows of (left id, right id, rank). The lowest rank merges first, then the leftmost pair.
+    merges: NDArray[np.int64]
+    algorithm: Literal["bpe", "unigram"] = "bpe"
+    ignore_merges: bool = False  # a word that is a token is never split
+    byte_fallback: bool = False
+    unknown_id: int | None = None
+    scores: tuple[float, ...] = ()  # by id; SentencePiece models only
+    kinds: tuple[PieceKind, ...] = ()  # likewise
+    printed: Mapping[int, str] = field(default_factory=dict)  # tokens that stand for other text
+    added: tuple[AddedToken, ...] = ()
+    normalizers: tuple[Normalizer, ...] = ()
+    pre_tokenizers: tuple[PreTokenizer, ...] = ()
+    prefix_ids: tuple[int, ...] = ()
+    suffix_ids: tuple[int, ...] = ()
+    stop_ids: tuple[int, ...] = ()
+    chat_template: str | None = None
+    named_tokens: Mapping[str, str] = field(default_factory=dict)  # "bos_token": "<s>", ...
+    notes: tuple[str, ...] = ()  # safe choices made in reading
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def byte_level(self) -> bool:
+        return any(isinstance(step, ByteLevel) for step in self.pre_tokenizers)
+
+    @property
+    def bos(self) -> str | None:
+        return self.named_tokens.get("bos_token")
+
+    @property
+    def eos(self) -> str | None:
+        return self.named_tokens.get("eos_token")
+
+    @property
+    def prefix_text(self) -> str:
+        """How a chat template spells `prefix_ids`."""
+        texts = {token.id: token.text for token in self.added}
+        return "".join(texts.get(index, self.tokens[index]) for index in self.prefix_ids)
+
+    def find(self, text: str) -> int | None:
+        """The id of the added token, or else of the vocabulary entry, with this text."""
+        for token in self.added:
+            if token.text == text:
+                return token.id
+        return self.tokens.index(text) if text and text in self.tokens else None
