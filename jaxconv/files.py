@@ -76,3 +76,7 @@ def _check_nesting(path: Path, document: dict[str, Any]) -> dict[str, Any]:
 
 def _too_deep(path: Path) -> JaxconvError:
     return JaxconvError(f"{path} is nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def json_bytes(document: Any) -> bytes:
+    return (json.dumps(document, indent=2) + "\n").encode()

@@ -1,0 +1,61 @@
+"""Round-to-nearest quantization."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import DTypeLike
+
+from jaxconv_kernels.fusion import materialize
+from jaxconv_kernels.quantized import Quantized
+from jaxconv_kernels.ranges import extremes
+
+# Adding this leaves a small float, rounded to nearest even, in the low bits of the sum.
+_ROUNDER = np.float32(1.5 * 2**23)
+_SMALLEST_SCALE = np.finfo(np.float32).tiny
+
+
+def round_to_nearest(
+    weights: jax.Array, *, bits: int, block: int, symmetric: bool, scale_type: DTypeLike
+) -> Quantized:
+    """Quantize each `block` weights along the last axis onto a grid that spans them.
+
+    A block that holds a NaN or an infinity gets a NaN scale. A scale or offset too large for
+    `scale_type` is infinite.
+    """
+    blocks = weights.reshape(*weights.shape[:-1], -1, block)
+    low, high = extremes(blocks)
+    half = 2 ** (bits - 1)
+    step = (
+        jnp.maximum(high / (half - 1), -low / half) if symmetric else (high - low) / (2 * half - 1)
+    )
+    scale = _round_up(step, scale_type)
+    offset = None if symmetric else (low + half * scale.astype(jnp.float32)).astype(scale_type)
+    scale = jnp.where(jnp.isfinite(low) & jnp.isfinite(high), scale, jnp.nan)
+    # Codes are chosen against the grid as stored; XLA may otherwise skip the narrowing.
+    scale, offset = lax.optimization_barrier((scale, offset))
+    return Quantized(nearest_codes(blocks, scale, offset, bits), scale, offset, bits)
+
+
+def nearest_codes(
+    blocks: jax.Array, scale: jax.Array, offset: jax.Array | None, bits: int
+) -> jax.Array:
+    """The int8 code nearest to each weight of [..., blocks, block] on its block's grid."""
+    step = scale.astype(jnp.float32)
+    inverse = materialize(jnp.where(jnp.abs(step) >= _SMALLEST_SCALE, 1 / step, 0))
+    centred = blocks.astype(jnp.float32)
+    if offset is not None:
+        centred -= materialize(offset.astype(jnp.float32))[..., None]
+    half = 2 ** (bits - 1)
+    steps = jnp.clip(centred * inverse[..., None], -half, half - 1)
+    return lax.bitcast_convert_type(steps + _ROUNDER, jnp.int32).astype(jnp.int8)
+
+
+def _round_up(step: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Narrow a step without shrinking it, since a smaller one clips the ends of its block."""
+    if np.dtype(dtype) == np.float32:
+        return step
+    nearest = lax.optimization_barrier(step.astype(dtype))
+    bits = lax.bitcast_convert_type(nearest, jnp.uint16)
+    shrank = nearest.astype(jnp.float32) < step
+    return lax.bitcast_convert_type(bits + shrank.astype(jnp.uint16), dtype)
