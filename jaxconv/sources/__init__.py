@@ -1,0 +1,1 @@
+"""Turning a folder or a hub id into a checkpoint."""

@@ -1,0 +1,1 @@
+"""A checkpoint bound to its family, and the forward pass over it."""

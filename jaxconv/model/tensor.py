@@ -1,0 +1,155 @@
+"""Lazy tensors: where their rows lie on disk, and how to decode them."""
+
+import math
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy)
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxconv.errors import JaxconvError
+
+if TYPE_CHECKING:
+    import jax
+
+    from jaxconv_kernels.quantized import Weights
+
+Bytes = NDArray[np.uint8]
+
+
+class Plane(Protocol):
+    """One array behind a tensor, such as its codes or its scales, with `width` items a row."""
+
+    @property
+    def dtype(self) -> str: ...
+
+    @property
+    def width(self) -> int: ...
+
+    def read(self, start: int, stop: int, out: Bytes) -> None:
+        """Fill `out` with the bytes of rows `start` to `stop`."""
+
+
+class Decoder(Hashable, Protocol):
+    """Turns planes into weights inside a kernel. Equal decoders share a compilation."""
+
+    @property
+    def span(self) -> int:
+        """How many neighbouring weights decode together. Rows may be cut at any multiple."""
+
+    def __call__(self, *planes: "jax.Array") -> "Weights": ...
+
+
+@dataclass(frozen=True)
+class Floats:
+    span: int = 1
+
+    def __call__(self, *planes: "jax.Array") -> "Weights":
+        return planes[0]
+
+
+@dataclass(frozen=True)
+class FilePlane:
+    path: Path
+    offset: int
+    dtype: str
+    width: int
+
+    def read(self, start: int, stop: int, out: Bytes) -> None:
+        read_exactly(self.path, self.offset + start * row_bytes(self), out)
+
+
+@dataclass(frozen=True, eq=False)
+class ChosenRows:
+    """Some rows of another plane, in any order."""
+
+    plane: Plane
+    rows: Sequence[int]
+
+    @property
+    def dtype(self) -> str:
+        return self.plane.dtype
+
+    @property
+    def width(self) -> int:
+        return self.plane.width
+
+    def read(self, start: int, stop: int, out: Bytes) -> None:
+        rows = np.asarray(self.rows[start:stop])
+        size = row_bytes(self)
+        breaks = (np.flatnonzero(np.diff(rows) != 1) + 1).tolist()
+        for first, last in zip([0, *breaks], [*breaks, len(rows)], strict=True):
+            row = int(rows[first])
+            self.plane.read(row, row + last - first, out[first * size : last * size])
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Rows run along the first axis, so each item of a vector is a row."""
+
+    name: str
+    shape: tuple[int, ...]
+    planes: tuple[Plane, ...]
+    decoder: Decoder = Floats()
+
+    @classmethod
+    def stored(
+        cls, name: str, shape: Sequence[int], dtype: str, path: Path, offset: int
+    ) -> "Tensor":
+        return cls(name, tuple(shape), (FilePlane(path, offset, dtype, math.prod(shape[1:])),))
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * sum(map(row_bytes, self.planes))
+
+    @property
+    def dtype(self) -> str | None:
+        """The stored type, if the tensor is stored as it is used."""
+        return self.planes[0].dtype if isinstance(self.decoder, Floats) else None
+
+    def take(self, rows: Sequence[int]) -> "Tensor":
+        planes = tuple(ChosenRows(plane, rows) for plane in self.planes)
+        return replace(self, shape=(len(rows), *self.shape[1:]), planes=planes)
+
+    def read(self, start: int, stop: int) -> tuple[NDArray[np.generic], ...]:
+        """Rows `start` to `stop` of each plane, for the decoder."""
+        arrays = []
+        for plane in self.planes:
+            data = np.empty((stop - start) * row_bytes(plane), np.uint8)
+            plane.read(start, stop, data)
+            arrays.append(data.view(plane.dtype).reshape(stop - start, plane.width))
+        return tuple(arrays)
+
+
+def row_bytes(plane: Plane) -> int:
+    return plane.width * np.dtype(plane.dtype).itemsize
+
+
+def read_exactly(path: Path, offset: int, out: Bytes) -> None:
+    # Not a memory map: that would turn a file that shrinks into a crash.
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        done = 0
+        while done < len(out):
+            count = os.preadv(descriptor, [out[done:].data], offset + done)
+            if count == 0:
+                raise JaxconvError(f"{path} ends early: it is cut off, or changed while being read")
+            done += count
+    finally:
+        os.close(descriptor)
