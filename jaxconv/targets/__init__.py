@@ -1,0 +1,1 @@
+"""Output formats. Each owns its schemes, byte layout, graph, tokenizer and config."""

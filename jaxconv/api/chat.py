@@ -1,0 +1,39 @@
+"""`jaxconv.chat`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxconv.errors import JaxconvError, explaining_os_errors
+from jaxconv.targets.mnn.reader import MnnFolder, model_folder
+from jaxconv.targets.mnn.runtime import Runtime
+
+MAX_TOKENS = 512
+
+
+class Conversation:
+    """A converted model, loaded in its real runtime, that remembers the turns so far."""
+
+    @explaining_os_errors()
+    def __init__(self, output: str | Path, *, greedy: bool = False) -> None:
+        folder = model_folder(output)
+        if not MnnFolder.is_at(folder):
+            raise JaxconvError(f"{output} is not an MNN folder; `jaxconv convert` makes one")
+        MnnFolder.open(folder).contents()  # the runtime crashes on files that are cut off
+        self._runtime = Runtime(folder, {"sampler_type": "greedy"} if greedy else None)
+        self.messages: list[dict[str, str]] = []
+
+    def stream(self, prompt: str, *, max_tokens: int = MAX_TOKENS) -> Iterator[str]:
+        """The reply, piece by piece."""
+        turn = [{"role": "user", "content": prompt}]
+        reply = ""
+        for piece in self._runtime.reply([*self.messages, *turn], max_tokens):
+            reply += piece
+            yield piece
+        self.messages += [*turn, {"role": "assistant", "content": reply}]
+
+
+def chat(
+    output: str | Path, prompt: str, *, max_tokens: int = MAX_TOKENS, greedy: bool = False
+) -> str:
+    """One reply from a converted model. Use `Conversation` for more turns."""
+    return "".join(Conversation(output, greedy=greedy).stream(prompt, max_tokens=max_tokens))

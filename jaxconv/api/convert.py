@@ -1,0 +1,105 @@
+"""`jaxconv.convert`."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from jaxconv.engine.plan import Plan
+from jaxconv.engine.staging import check_destination, staged
+from jaxconv.errors import JaxconvError, explaining_os_errors
+from jaxconv.families.registry import identify
+from jaxconv.manifest import MANIFEST, render_manifest
+from jaxconv.model.binding import bind
+from jaxconv.recipe import Recipe
+from jaxconv.reports import Conversion, bits_per_weight
+from jaxconv.sources.locate import open_checkpoint
+from jaxconv.sources.tokenizer import load_tokenizer
+from jaxconv.targets.mnn.plan import plan_mnn
+from jaxconv.targets.mnn.tokenizer import encode_tokenizer
+
+
+@explaining_os_errors()
+def convert(
+    source: str | Path,
+    output: str | Path,
+    *,
+    to: str = "mnn",
+    bits: int | None = None,
+    block: int | None = None,
+    sym: bool | None = None,
+    scale_bits: int | None = None,
+    head_bits: int | None = None,
+    head_block: int | None = None,
+    embed_bits: int | None = None,
+    separate_embed: bool | None = None,
+    recipe: str | Path | None = None,
+    device: str = "auto",
+    dry_run: bool = False,
+    force: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Conversion:
+    """Convert a model folder or hub id. Options are those of `jaxconv convert`.
+
+    `progress` is called from worker threads with the weights done and their total.
+    Raises `JaxconvError` for anything that cannot be converted faithfully.
+    """
+    started = time.perf_counter()
+    if to != "mnn":
+        raise JaxconvError(f"`to` must be mnn, not {to!r}")
+    options = {
+        "bits": bits,
+        "block": block,
+        "sym": sym,
+        "scale_bits": scale_bits,
+        "head_bits": head_bits,
+        "head_block": head_block,
+        "embed_bits": embed_bits,
+        "separate_embed": separate_embed,
+    }
+    chosen = Recipe.load(None if recipe is None else Path(recipe).expanduser(), options)
+    checkpoint = open_checkpoint(source, check_config=identify)
+    model = bind(checkpoint)
+    tokenizer = encode_tokenizer(
+        load_tokenizer(checkpoint.folder, checkpoint.config), model.architecture.vocabulary
+    )
+    make_plan = partial(plan_mnn, checkpoint, model, tokenizer, chosen)
+    plan = make_plan()
+
+    output = Path(output).expanduser()
+    files, size = [*plan.files, MANIFEST], sum(plan.sizes.values())
+    check_destination(output, files, checkpoint.folder, force)
+    if not dry_run:
+        manifest = render_manifest(to, str(source), checkpoint.revision, chosen, plan.files)
+        with staged(output, files, checkpoint.folder, force, manifest, size) as folder:
+            plan = _write(plan, make_plan, folder, device, progress)
+            size = sum((folder / name).stat().st_size for name in files)
+    return Conversion(
+        output=output,
+        load=output / plan.entry,
+        size=size,
+        bits_per_weight=bits_per_weight(plan.tensors),
+        seconds=time.perf_counter() - started,
+        dry_run=dry_run,
+        notes=plan.notes,
+        tensors=plan.tensors,
+    )
+
+
+def _write(
+    plan: Plan,
+    make_plan: Callable[[set[str]], Plan],
+    folder: Path,
+    device: str,
+    progress: Callable[[int, int], None] | None,
+) -> Plan:
+    """Run the plan. Headers cannot show a scale that overflows, so that takes a second one."""
+    from jaxconv.engine.run import run  # imports JAX, which nothing before this needs
+
+    widened: set[str] = set()
+    while overflowed := run(plan, folder, device, progress):
+        if again := [job for job in overflowed if job.module in widened]:
+            raise JaxconvError(f"tensor {again[0].tensor.name} needs a scale too large for float32")
+        widened.update(job.module for job in overflowed)
+        plan = make_plan(widened)
+    return plan

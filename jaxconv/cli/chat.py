@@ -1,0 +1,38 @@
+"""`jaxconv chat`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jaxconv
+from jaxconv.cli.display import printable
+
+# Spacing and joiners belong in a reply; terminal escapes do not.
+_KEPT = "\n\t\u00a0\u3000\u200c\u200d"
+
+
+def chat(
+    output: Annotated[Path, typer.Argument(help="A converted model.")],
+    prompt: Annotated[str | None, typer.Option(help="Answer this and exit.")] = None,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = 512,
+    greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest tokens.")] = False,
+) -> None:
+    """Talk to a converted model in its real runtime. Each line of input is a turn."""
+    conversation = jaxconv.Conversation(output, greedy=greedy)
+    for turn in _typed_turns() if prompt is None else [prompt]:
+        for piece in conversation.stream(turn, max_tokens=max_tokens):
+            print(printable(piece, _KEPT), end="", flush=True)
+        print()
+
+
+def _typed_turns() -> Iterator[str]:
+    while True:
+        try:
+            line = input("> " if sys.stdin.isatty() else "")
+        except EOFError:
+            return
+        if line.strip():
+            yield line

@@ -1,0 +1,75 @@
+"""`jaxconv convert`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import jaxconv
+from jaxconv.cli import display
+from jaxconv.reports import Conversion
+
+
+def _scheme(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Scheme", show_default=False)
+
+
+def convert(
+    source: Annotated[str, typer.Argument(help="A model folder, or a hub id: owner/name[@rev].")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
+    to: Annotated[str, typer.Option(help="The format to write.")] = "mnn",
+    bits: Annotated[int | None, _scheme("1 to 8, or 16 or 32 for floats. Default 4.")] = None,
+    block: Annotated[int | None, _scheme("Weights a scale; 0 is a row. Default 64.")] = None,
+    sym: Annotated[bool | None, _scheme("Store scales without offsets.", "--sym/--no-sym")] = None,
+    scale_bits: Annotated[int | None, _scheme("16 or 32. Default 16, where it fits.")] = None,
+    head_bits: Annotated[int | None, _scheme("--bits for the output layer.")] = None,
+    head_block: Annotated[int | None, _scheme("--block for the output layer.")] = None,
+    embed_bits: Annotated[int | None, _scheme("4, 8 or 16, for an embedding file.")] = None,
+    separate_embed: Annotated[
+        bool | None, _scheme("Give a tied embedding its own file.", "--separate-embed")
+    ] = None,
+    recipe: Annotated[Path | None, _scheme("TOML: these options and per-tensor rules.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, gpu or tpu.")] = "auto",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan only.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier output.")] = False,
+    as_json: display.JsonFlag = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print errors only.")] = False,
+) -> None:
+    """Convert a model."""
+    with display.progress_bar("Converting", quiet) as progress:
+        result = jaxconv.convert(
+            source,
+            output,
+            to=to,
+            bits=bits,
+            block=block,
+            sym=sym,
+            scale_bits=scale_bits,
+            head_bits=head_bits,
+            head_block=head_block,
+            embed_bits=embed_bits,
+            separate_embed=separate_embed,
+            recipe=recipe,
+            device=device,
+            dry_run=dry_run,
+            force=force,
+            progress=progress,
+        )
+    if as_json:
+        display.print_json(result)
+    elif not quiet:
+        print_conversion(result)
+
+
+def print_conversion(result: Conversion) -> None:
+    if result.dry_run:
+        display.print_tensors(result.tensors, places=True)
+    for note in result.notes:
+        print(f"note: {display.printable(note)}", file=sys.stderr)
+    size = f"{display.size_text(result.size)}, {result.bits_per_weight:.2f} bits per weight"
+    if result.dry_run:
+        print(f"Would write {size}, to {display.printable(str(result.output))}")
+    else:
+        print(f"Wrote {size}, in {result.seconds:.1f} s")
+        print(f"Load {display.printable(str(result.load))}")

@@ -1,0 +1,1 @@
+"""Running a plan: read, compute and write, tile by tile."""

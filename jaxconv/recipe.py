@@ -1,0 +1,135 @@
+"""The user's choice of schemes: options, and per-tensor rules from a TOML file."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from jaxconv.errors import JaxconvError
+from jaxconv.files import read_toml
+from jaxconv.scheme import Scheme
+
+DEFAULT_BITS = 4
+DEFAULT_BLOCK = 64
+
+_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32)
+_CHOICES = {"bits": _WIDTHS, "head_bits": _WIDTHS, "embed_bits": (4, 8, 16), "scale_bits": (16, 32)}
+_SWITCHES = ("sym", "separate_embed")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A scheme in the user's words. None leaves the choice to whatever is more general."""
+
+    bits: int | None = None
+    block: int | None = None
+    sym: bool | None = None
+    scale_bits: int | None = None
+
+    def over(self, general: "Settings") -> "Settings":
+        return replace(general, **_given(asdict(self)))
+
+    def scheme(self) -> Scheme:
+        bits = self.bits or DEFAULT_BITS
+        if bits > 8:
+            return Scheme(bits)
+        if bits == 1 and self.sym:
+            raise JaxconvError("1-bit symmetric codes can hold no positive weight; drop `sym`")
+        block = DEFAULT_BLOCK if self.block is None else self.block
+        return Scheme(bits, block, bool(self.sym), self.scale_bits or 16)
+
+
+@dataclass(frozen=True)
+class Rule:
+    match: str
+    settings: Settings
+
+    def matches(self, names: Collection[str]) -> bool:
+        return any(fnmatchcase(name, self.match) for name in names)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    bits: int | None = None
+    block: int | None = None
+    sym: bool | None = None
+    scale_bits: int | None = None
+    head_bits: int | None = None
+    head_block: int | None = None
+    embed_bits: int | None = None
+    separate_embed: bool | None = None
+    rules: tuple[Rule, ...] = ()
+
+    @classmethod
+    def load(cls, path: Path | None, options: Mapping[str, Any]) -> "Recipe":
+        """The recipe at `path`, if any, overridden by the options that are not None."""
+        recipe = cls() if path is None else cls.parse(read_toml(path), str(path))
+        return replace(recipe, **check_options(_given(options), _OPTIONS, "options"))
+
+    @classmethod
+    def parse(cls, document: Mapping[str, Any], where: str) -> "Recipe":
+        options = dict(document)
+        tables = options.pop("rule", [])
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise JaxconvError(f"{where}: write each rule under its own [[rule]] heading")
+        rules = tuple(
+            _parse_rule(table, f"{where}, rule {number}") for number, table in enumerate(tables, 1)
+        )
+        return cls(**check_options(options, (*_OPTIONS, "rule"), where), rules=rules)
+
+    def document(self) -> dict[str, Any]:
+        """What `parse` reads back."""
+        options = _given({name: getattr(self, name) for name in _OPTIONS})
+        rules = [{"match": rule.match, **_given(asdict(rule.settings))} for rule in self.rules]
+        return options | ({"rule": rules} if rules else {})
+
+    @property
+    def general(self) -> Settings:
+        return Settings(self.bits, self.block, self.sym, self.scale_bits)
+
+    def specific(self, names: Collection[str], start: Settings) -> Settings:
+        """`start` under every rule that matches one of a tensor's names; later rules win."""
+        for rule in self.rules:
+            if rule.matches(names):
+                start = rule.settings.over(start)
+        return start
+
+
+_OPTIONS = tuple(field.name for field in fields(Recipe) if field.name != "rules")
+
+
+def check_options(options: Mapping[str, Any], known: Collection[str], where: str) -> dict[str, Any]:
+    """The options under their Python names, once every name and value is known to be valid."""
+    checked = {}
+    for spelling, value in options.items():
+        name = spelling.replace("-", "_")
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"did you mean `{close[0]}`?" if close else f"use {', '.join(known)}"
+            raise JaxconvError(f"{where}: unknown key `{spelling}`; {hint}")
+        if name in _SWITCHES:
+            valid, wanted = isinstance(value, bool), "true or false"
+        elif name in _CHOICES:
+            valid = type(value) is int and value in _CHOICES[name]
+            wanted = "one of " + ", ".join(map(str, _CHOICES[name]))
+        else:
+            valid, wanted = type(value) is int and value >= 0, "a whole number, or 0 for a row"
+        if not valid:
+            raise JaxconvError(f"{where}: `{spelling}` must be {wanted}, not {value!r}")
+        checked[name] = value
+    return checked
+
+
+def _parse_rule(table: Mapping[str, Any], where: str) -> Rule:
+    options = dict(table)
+    match = options.pop("match", None)
+    settings = check_options(options, ("match", *asdict(Settings())), where)
+    if not isinstance(match, str):
+        raise JaxconvError(f'{where}: needs a pattern, such as match = "layers.*.mlp.down_proj"')
+    return Rule(match, Settings(**settings))
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,50 @@
+"""What the commands return. `--json` prints the same fields."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    shape: tuple[int, ...]
+    scheme: str
+    size: int
+    """In bytes."""
+    file: str | None = None
+    offset: int | None = None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    path: Path
+    format: str
+    size: int
+    """Bytes in the tensors."""
+    bits_per_weight: float
+    tensors: Sequence[TensorInfo]
+    manifest: dict[str, Any] | None = None
+    """The contents of `jaxconv.json`, for an output of ours."""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    output: Path
+    load: Path
+    """The file to give the runtime."""
+    size: int
+    """Bytes written. A dry run counts the weight files alone."""
+    bits_per_weight: float
+    seconds: float
+    dry_run: bool
+    notes: Sequence[str]
+    tensors: Sequence[TensorInfo]
+
+
+def bits_per_weight(tensors: Sequence[TensorInfo]) -> float:
+    """Over all stored tensors, with their scales and headers."""
+    weights = sum(math.prod(tensor.shape) for tensor in tensors)
+    return 8 * sum(tensor.size for tensor in tensors) / max(weights, 1)

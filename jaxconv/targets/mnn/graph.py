@@ -1,0 +1,143 @@
+"""Recording MNN operators. Repeated ones are merged, and unused ones are left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_PARAMETERS = {
+    "Attention": "AttentionParam",
+    "Cast": "CastParam",
+    "Concat": "Axis",
+    "Const": "Blob",
+    "ConvertTensor": "TensorConvertInfo",
+    "Convolution": "Convolution2D",
+    "Reduction": "ReductionParam",
+    "ReLU": "Relu",
+    "RoPE": "RoPEParam",
+    "StridedSlice": "StridedSliceParam",
+}
+# Unless told, a norm takes the last axis of a packed tensor for its channels.
+_FORMATS = {"LayerNorm": "NC4HW4"}
+_END = 2**30
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    type: str
+    main: dict[str, Any] | None
+    inputs: Sequence["Value"]
+    name: str | None
+    outputs: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """One output of an operator. Activations are [tokens, channels, 1, 1], packed as NC4HW4."""
+
+    graph: "Graph"
+    node: Node
+    slot: int = 0
+
+    def __add__(self, other: "Value | float") -> "Value":
+        return self.graph.binary("ADD", self, other)
+
+    def __mul__(self, other: "Value | float") -> "Value":
+        if isinstance(other, Value) and (other.node.main or {}).get("opType") == "SILU":
+            return self.graph.binary("MUL_SILU", self, other.node.inputs[0])
+        return self.graph.binary("MUL", self, other)
+
+    def sibling(self) -> "Value":
+        """The operator's second output."""
+        self.node.outputs = 2
+        return Value(self.graph, self.node, 1)
+
+    def reshape(self, *dims: int, name: str | None = None) -> "Value":
+        return self.graph.add("Reshape", {"dims": list(dims), "dimType": "NCHW"}, self, name=name)
+
+    def packed(self, channels: int) -> "Value":
+        main = {"source": "NCHW", "dest": "NC4HW4"}
+        return self.graph.add("ConvertTensor", main, self.reshape(-1, channels, 1, 1))
+
+    def unpacked(self, *dims: int, name: str | None = None) -> "Value":
+        main = {"source": "NC4HW4", "dest": "NCHW"}
+        return self.graph.add("ConvertTensor", main, self).reshape(*dims, name=name)
+
+    def as_float(self) -> "Value":
+        return self.graph.add("Cast", {"srcT": "DT_INT32", "dstT": "DT_FLOAT"}, self)
+
+    def pick(self, index: int, axis: int) -> "Value":
+        """One slice along an axis, which is dropped."""
+        constant = self.graph.constant
+        return self.graph.add("GatherV2", None, self, constant(index), constant(axis))
+
+    def slice(self, axis: int, start: "Value | int", stop: "Value | int" = _END) -> "Value":
+        bounds = (
+            bound if isinstance(bound, Value) else self.graph.constant([bound])
+            for bound in (start, stop, axis, 1)
+        )
+        return self.graph.add("StridedSlice", {"fromType": 1}, self, *bounds)
+
+    def reduce(self, operation: str, axis: int) -> "Value":
+        main = {"operation": operation, "dim": [axis], "keepDims": True}
+        return self.graph.add("Reduction", main, self)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[Node] = []
+        self._unnamed: dict[tuple[Any, ...], Node] = {}
+
+    def add(
+        self, type: str, main: dict[str, Any] | None, *inputs: Value, name: str | None = None
+    ) -> Value:
+        """Record an operator. One with a name is never merged with another."""
+        node = Node(type, main, inputs, name)
+        known = node if name else self._unnamed.setdefault((type, repr(main), inputs), node)
+        if known is node:
+            self._nodes.append(node)
+        return Value(self, known)
+
+    def input(self, name: str, dims: list[int], dtype: str) -> Value:
+        return self.add("Input", {"dims": dims, "dtype": dtype, "dformat": "NCHW"}, name=name)
+
+    def constant(self, values: ArrayLike) -> Value:
+        array = np.asarray(values)
+        if array.dtype.kind == "f":
+            data = {"dataType": "DT_FLOAT", "float32s": array.astype(np.float32).ravel().tolist()}
+        else:
+            data = {"dataType": "DT_INT32", "int32s": array.ravel().tolist()}
+        return self.add("Const", {"dims": list(array.shape), "dataFormat": "NCHW", **data})
+
+    def binary(self, operation: str, left: Value, right: Value | float) -> Value:
+        other = right if isinstance(right, Value) else self.constant(float(right))
+        return self.add("BinaryOp", {"opType": operation}, left, other)
+
+    def finish(self, *outputs: Value) -> tuple[list[dict[str, Any]], list[str]]:
+        """The operators that `outputs` need, in MNN's JSON form, and the names of their tensors."""
+        needed = {output.node for output in outputs}
+        for node in reversed(self._nodes):
+            if node in needed:
+                needed.update(value.node for value in node.inputs)
+
+        operators: list[dict[str, Any]] = []
+        tensors: list[str] = []
+        first: dict[Node, int] = {}
+        for node in filter(needed.__contains__, self._nodes):
+            name = node.name or f"/{node.type}_{len(operators)}"
+            first[node] = len(tensors)
+            tensors += [name, *(f"{name}:{slot}" for slot in range(1, node.outputs))]
+            operator: dict[str, Any] = {
+                "type": node.type,
+                "name": name,
+                "inputIndexes": [first[value.node] + value.slot for value in node.inputs],
+                "outputIndexes": list(range(first[node], len(tensors))),
+            }
+            if node.type in _FORMATS:
+                operator["defaultDimentionFormat"] = _FORMATS[node.type]
+            if node.main is not None:
+                operator |= {"main_type": _PARAMETERS.get(node.type, node.type), "main": node.main}
+            operators.append(operator)
+        return operators, tensors

@@ -1,0 +1,118 @@
+"""Giving every tensor its place in the weight files."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxconv.engine.floats import FloatEncoder
+from jaxconv.engine.plan import Encoder, Job, Piece
+from jaxconv.errors import JaxconvError
+from jaxconv.families.architecture import EMBEDDING, HEAD, KEY_NORM, QUERY_NORM
+from jaxconv.model.model import Model
+from jaxconv.model.tensor import Tensor
+from jaxconv.reports import TensorInfo
+from jaxconv.scheme import Scheme
+from jaxconv.targets.mnn.records import BlockEncoder, Record
+
+WEIGHT_FILE = "llm.mnn.weight"
+MAX_MATRIX_WEIGHTS = 2**31 - 1
+
+
+class Layout:
+    """The jobs and pieces that fill the files, and what the graph and config need to read them."""
+
+    def __init__(self, model: Model, schemes: Mapping[str, Scheme]) -> None:
+        self.sizes = {WEIGHT_FILE: 0}
+        self.jobs: list[Job] = []
+        self.pieces: list[Piece] = []
+        self.tensors: list[TensorInfo] = []
+        self.records: dict[str, Record] = {}
+        self.norms: dict[str, list[int]] = {}
+        self._model = model
+        for module, tensor in model.weights.items():
+            if len(tensor.shape) == 2 and module != EMBEDDING:
+                self._place_linear(module, tensor, schemes[module])
+            # The RoPE operator takes its norms from the graph.
+            elif len(tensor.shape) == 1 and not module.endswith((QUERY_NORM, KEY_NORM)):
+                self._place_norm(module, tensor)
+        self.embedding_config = self._place_embedding(schemes.get(EMBEDDING))
+
+    def _place_norm(self, module: str, tensor: Tensor) -> None:
+        size = 4 * tensor.rows
+        offset = self._claim(module, tensor, "float32", WEIGHT_FILE, 2 * size)
+        self.norms[module] = [offset, size, size]
+        self._add_floats(offset, partial(self._model.gain, module))
+        self._add_floats(offset + size, partial(self._model.bias, module))
+
+    def _place_linear(self, module: str, tensor: Tensor, scheme: Scheme) -> None:
+        if tensor.size > MAX_MATRIX_WEIGHTS:
+            raise JaxconvError(f"tensor {tensor.name} has more weights than MNN's limit of 2**31")
+        # The runtime fills in a missing bias for every record but a float32 one.
+        has_bias = module in self._model.biases or scheme.bits == 32
+        record = Record(tensor.rows, tensor.columns, scheme, self.sizes[WEIGHT_FILE], has_bias)
+        start, data, scales, bias, end = accumulate(record.parts(), initial=record.offset)
+        self._claim(module, tensor, str(scheme), WEIGHT_FILE, end - start)
+        self.records[module] = record
+        self.pieces.append(Piece(WEIGHT_FILE, start, record.header))
+        offsets = (data,) if scheme.is_float else (data, scales)
+        self.jobs.append(Job(module, tensor, _encoder(record), WEIGHT_FILE, offsets))
+        if has_bias:
+            self._add_floats(bias, partial(self._model.bias, module))
+
+    def _place_embedding(self, scheme: Scheme | None) -> dict[str, Any]:
+        tensor = self._model.weights[EMBEDDING]
+        if scheme is None:
+            head = self.records[HEAD]
+            return {"tie_embeddings": _lookup(head, head.offset + len(head.header()))}
+
+        record = Record(tensor.rows, tensor.columns, scheme, 0, False)
+        _, data, scales, _ = record.parts()
+        encoder, label = _encoder(record), str(scheme)
+        file = "embeddings_fp16.bin" if scheme.is_float else f"embeddings_int{scheme.bits}.bin"
+        config: dict[str, Any] = {"tie_embeddings": _lookup(record, 0)}
+        # Each 16-bit type would round the other's values.
+        if scheme.is_float and tensor.dtype == "bfloat16":
+            encoder, label, config = FloatEncoder("bfloat16"), "bfloat16", {}
+            file = "embeddings_bf16.bin"
+        self._claim(EMBEDDING, tensor, label, file, data + scales)
+        self.jobs.append(Job(EMBEDDING, tensor, encoder, file, (0, data) if scales else (0,)))
+        return config | {"embedding_file": file}
+
+    def _claim(self, module: str, tensor: Tensor, label: str, file: str, size: int) -> int:
+        offset = self.sizes.get(file, 0)
+        self.sizes[file] = offset + size
+        self.tensors.append(TensorInfo(module, tensor.shape, label, size, file, offset))
+        return offset
+
+    def _add_floats(self, offset: int, read: Callable[[], NDArray[np.float32] | None]) -> None:
+        """An absent vector is zeros, as the file already is."""
+
+        def render() -> bytes:
+            return b"" if (values := read()) is None else values.tobytes()
+
+        self.pieces.append(Piece(WEIGHT_FILE, offset, render))
+
+
+def _encoder(record: Record) -> Encoder:
+    if record.scheme.is_float:
+        return FloatEncoder(f"float{record.scheme.bits}")
+    return BlockEncoder(record.scheme, record.block)
+
+
+def _lookup(record: Record, start: int) -> dict[str, Any]:
+    """Tells the runtime where embedding rows are. A start of 0 means the embedding file."""
+    if record.scheme.bits == 4 and record.columns % 2:
+        raise JaxconvError("MNN cannot read 4-bit embedding rows of odd length; use --embed-bits 8")
+    _, data, scales, _ = record.parts()
+    return {
+        "weight_offset": start,
+        "alpha_offset": start + data,
+        "alpha_size": scales,
+        "quant_bit": record.scheme.bits,
+        "quant_block": record.scheme.block,
+        "alpha_dtype": f"fp{record.scheme.scale_bits}",
+    }

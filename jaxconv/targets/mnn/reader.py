@@ -1,0 +1,136 @@
+"""Finding the tensors of an MNN folder, whichever exporter wrote it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxconv.errors import JaxconvError
+from jaxconv.families.architecture import EMBEDDING
+from jaxconv.files import read_bytes, read_settings
+from jaxconv.model.tensor import Tensor
+from jaxconv.reports import TensorInfo
+from jaxconv.scheme import Scheme
+from jaxconv.targets.mnn import flatbuffer
+from jaxconv.targets.mnn.config import CONFIG_FILE, GRAPH_FILE, MODEL_CONFIG_FILE
+from jaxconv.targets.mnn.layout import WEIGHT_FILE
+from jaxconv.targets.mnn.names import module_name
+from jaxconv.targets.mnn.records import FLOAT16, QUANTIZED, Record
+from jaxconv.targets.mnn.stored import record_tensor
+
+
+@dataclass(frozen=True)
+class Stored:
+    info: TensorInfo
+    scheme: Scheme
+    weight: Tensor
+    bias: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class MnnFolder:
+    path: Path
+    settings: dict[str, Any]
+    """Both configs, merged as the runtime merges them."""
+    operators: list[dict[str, Any]]
+
+    @staticmethod
+    def is_at(path: Path) -> bool:
+        return (path / MODEL_CONFIG_FILE).is_file()
+
+    @classmethod
+    def open(cls, path: Path) -> "MnnFolder":
+        settings = read_settings(path / CONFIG_FILE) | read_settings(path / MODEL_CONFIG_FILE)
+        graph = path / str(settings.get("llm_model", GRAPH_FILE))
+        try:
+            operators = flatbuffer.decode(read_bytes(graph))["oplists"]
+        except (ValueError, KeyError) as error:
+            raise JaxconvError(f"{graph} is not an MNN graph: {error}") from None
+        return cls(path, settings, operators)
+
+    @property
+    def weight_file(self) -> str:
+        return str(self.settings.get("llm_weight", WEIGHT_FILE))
+
+    def contents(self) -> list[Stored]:
+        """Everything in the weight files. A tied embedding is there only as the head."""
+        try:
+            found = [stored for op in self.operators if (stored := self._external(op))]
+            found += self._embedding()
+        except (KeyError, ValueError, TypeError, ZeroDivisionError):
+            raise JaxconvError(f"{self.path} has a graph or config that is damaged") from None
+        for stored in found:
+            info, file = stored.info, self.path / str(stored.info.file)
+            if file.stat().st_size < (info.offset or 0) + info.size:
+                raise JaxconvError(f"{file} is cut off: it ends before tensor {info.name} does")
+        return found
+
+    def _external(self, operator: dict[str, Any]) -> Stored | None:
+        main = operator.get("main", {})
+        if "external" not in main:
+            return None
+        name, (offset, *sizes) = module_name(operator["name"]), main["external"]
+        path, end = self.path / self.weight_file, offset + sum(sizes)
+        if operator["type"] == "LayerNorm":
+            weight = Tensor.stored(name, [sizes[0] // 4], "float32", path, offset)
+            scheme, has_bias = Scheme(32), True
+        else:
+            record = read_record(main)
+            weight = record_tensor(name, record, path, offset + len(record.header()))
+            scheme, has_bias = record.scheme, record.has_bias
+        bias = Tensor.stored(name, [weight.rows], "float32", path, end - 4 * weight.rows)
+        info = TensorInfo(name, weight.shape, str(scheme), sum(sizes), self.weight_file, offset)
+        return Stored(info, scheme, weight, bias if has_bias else None)
+
+    def _embedding(self) -> list[Stored]:
+        lookup, hidden = self.settings.get("tie_embeddings"), self.settings["hidden_size"]
+        if isinstance(lookup, list):
+            keys = ("weight_offset", "alpha_offset", "alpha_size", "quant_bit", "quant_block")
+            fp16 = lookup[5:] == [1]
+            lookup = dict(zip(keys, lookup, strict=False), alpha_dtype="fp16" if fp16 else "fp32")
+        if lookup and lookup["weight_offset"]:
+            return []
+        file = self.settings.get("embedding_file", "embeddings_bf16.bin")
+        path = self.path / file
+        size = path.stat().st_size
+        if not lookup or lookup["quant_bit"] == 16:
+            scheme, label = Scheme(16), "float16" if lookup else "bfloat16"
+            weight = Tensor.stored(EMBEDDING, [size // 2 // hidden, hidden], label, path, 0)
+        else:
+            rows = lookup["alpha_offset"] * 8 // lookup["quant_bit"] // hidden
+            scale_bits = 16 if lookup.get("alpha_dtype") == "fp16" else 32
+            blocks = rows * hidden // (lookup["quant_block"] or hidden)
+            symmetric = lookup["alpha_size"] * 8 == blocks * scale_bits
+            scheme = Scheme(lookup["quant_bit"], lookup["quant_block"], symmetric, scale_bits)
+            weight = record_tensor(EMBEDDING, Record(rows, hidden, scheme, 0, False), path, 0)
+            label = str(scheme)
+        return [Stored(TensorInfo(EMBEDDING, weight.shape, label, size, file, 0), scheme, weight)]
+
+
+def read_record(convolution: dict[str, Any]) -> Record:
+    """The reverse of `Record.convolution`."""
+    rows, columns = convolution["common"]["outputCount"], convolution["common"]["inputCount"]
+    quantization = convolution.get("quanParameter")
+    if quantization is None:
+        offset, _, bias = convolution["external"][:3]
+        return Record(rows, columns, Scheme(32), offset, bias > 0)
+    offset, data, scales, bias = convolution["external"][:4]
+    if quantization["type"] == FLOAT16:
+        return Record(rows, columns, Scheme(16), offset, bias > 0)
+    if quantization["type"] != QUANTIZED:
+        raise ValueError("unknown record type")
+    symmetric = quantization["readType"] == 0
+    scale_bits = 16 if quantization["scaleStorage"] == "FP16" else 32
+    block = rows * columns * scale_bits * (1 if symmetric else 2) // (8 * scales)
+    # The width follows from the size: older exporters did not write it down.
+    for bits in range(1, 9):
+        scheme = Scheme(bits, block % columns, symmetric, scale_bits)
+        record = Record(rows, columns, scheme, offset, bias > 0)
+        if sum(record.parts()[:2]) == data:
+            return record
+    raise ValueError("no width fits the record")
+
+
+def model_folder(path: str | Path) -> Path:
+    """Users may give the config file that a conversion names, or its folder."""
+    place = Path(path).expanduser()
+    return place.parent if place.name == CONFIG_FILE and place.is_file() else place

@@ -1,0 +1,100 @@
+"""How one matrix is laid out in a weight file."""
+
+import struct
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from jaxconv.scheme import Scheme
+
+if TYPE_CHECKING:
+    from jaxconv.engine.plan import Encoded
+    from jaxconv_kernels.quantized import Weights
+
+QUANTIZED, FLOAT16 = 1, 3
+
+
+@dataclass(frozen=True)
+class BlockEncoder:
+    """Gives the packed codes, then each block's offset and scale, or its scale alone."""
+
+    scheme: Scheme
+    span: int
+
+    def sizes(self, weights: int) -> tuple[int, ...]:
+        numbers = weights // self.span * (1 if self.scheme.symmetric else 2)
+        return -(-weights * self.scheme.bits // 8), numbers * self.scheme.scale_bits // 8
+
+    def __call__(self, weights: "Weights") -> "Encoded":
+        from jaxconv_kernels.faults import quantized_faults
+        from jaxconv_kernels.packing import interleave, pack
+        from jaxconv_kernels.quantized import dense
+        from jaxconv_kernels.rounding import round_to_nearest
+
+        result = round_to_nearest(
+            dense(weights).reshape(-1, self.span),
+            bits=self.scheme.bits,
+            block=self.span,
+            symmetric=self.scheme.symmetric,
+            scale_type=self.scheme.scale_type,
+        )
+        alpha = result.scale if result.offset is None else interleave([result.offset, result.scale])
+        return (pack(result.codes, result.bits), alpha), quantized_faults(result)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A header, the codes or floats, the scales and a float32 bias, one after another."""
+
+    rows: int
+    columns: int
+    scheme: Scheme
+    offset: int
+    has_bias: bool
+
+    @property
+    def block(self) -> int:
+        return self.scheme.block or self.columns
+
+    @property
+    def wide_shape(self) -> bool:
+        return max(self.rows, self.columns) > 0xFFFF
+
+    def header(self) -> bytes:
+        """The shape, and the table of values that codes index. Its length gives the width."""
+        if self.scheme.is_float:
+            return b""
+        half = 2 ** (self.scheme.bits - 1)
+        layout = f"<B2{'I' if self.wide_shape else 'H'}B{2 * half}b"
+        return struct.pack(layout, 2, self.rows, self.columns, 2 * half % 256, *range(-half, half))
+
+    def parts(self) -> tuple[int, int, int, int]:
+        """The sizes of the header, the codes or floats, the scales and the bias."""
+        weights = self.rows * self.columns
+        if self.scheme.is_float:
+            data: tuple[int, ...] = (weights * self.scheme.bits // 8, 0)
+        else:
+            data = BlockEncoder(self.scheme, self.block).sizes(weights)
+        return len(self.header()), data[0], data[1], 4 * self.rows * self.has_bias
+
+    def convolution(self) -> dict[str, Any]:
+        """The parameters of the operator that reads this record."""
+        header, data, scales, bias = self.parts()
+        common = {"outputCount": self.rows, "inputCount": self.columns}
+        if self.scheme.bits == 32:
+            return {"common": common, "external": [self.offset, data, bias]}
+        external = [self.offset, header + data, scales, bias, 0]
+        return {"common": common, "quanParameter": self._quantization(), "external": external}
+
+    def _quantization(self) -> dict[str, Any]:
+        if self.scheme.is_float:
+            return {"type": FLOAT16}
+        asymmetric = not self.scheme.symmetric
+        return {
+            "type": QUANTIZED,
+            "quantScale": 1.0,
+            "aMaxOrBits": self.scheme.bits,
+            "aMin": int(asymmetric),  # positive: offsets are used as stored
+            "readType": asymmetric * self.rows * (self.columns // self.block),
+            "shapeInt32": self.wide_shape,
+            "scaleStorage": f"FP{self.scheme.scale_bits}",
+        }

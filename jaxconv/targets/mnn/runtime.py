@@ -1,0 +1,107 @@
+"""Running a folder in MNN itself, which the `mnn` extra installs."""
+
+import codecs
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxconv.errors import JaxconvError
+from jaxconv.files import read_settings
+from jaxconv.targets.mnn.config import CONFIG_FILE
+
+# The runtime's settings for plain float32 arithmetic, with logits for every token.
+EXACT = {"memory": "normal", "precision": "high", "all_logits": True}
+
+_TOKENS_AT_ONCE = 8
+_FAILED = "MNN loads the model but fails to run it"
+
+
+class Runtime:
+    def __init__(self, folder: Path, settings: Mapping[str, Any] | None = None) -> None:
+        config = folder / CONFIG_FILE
+        # Its threads spin while they wait, so more of them than cores is many times slower.
+        threads = min(read_settings(config).get("thread_num", 4), os.cpu_count() or 1)
+        with _quiet():
+            try:
+                import MNN.llm
+            except ImportError:
+                raise JaxconvError("this needs MNN: install jaxconv with its `mnn` extra") from None
+            # The Python wrapper hides a failed load, and the count of tokens to generate.
+            self._llm = MNN.llm.create(str(config))._c_obj
+            self._llm.set_config(json.dumps({"thread_num": threads, **(settings or {})}))
+            loaded = self._llm.load()
+        if not loaded:
+            raise JaxconvError(f"MNN cannot load {config}")
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._llm.tokenizer_encode(text))
+
+    def decode(self, token: int) -> bytes:
+        try:
+            return str(self._llm.tokenizer_decode(token)).encode()
+        except UnicodeDecodeError as error:  # a token may hold part of a character
+            return bytes(error.object)
+
+    def prompt(self, messages: Sequence[Mapping[str, str]]) -> str:
+        return str(self._llm.apply_chat_template([dict(message) for message in messages]))
+
+    def reset(self) -> None:
+        self._llm.reset()
+        self._llm.generate_init()
+
+    def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
+        """Add `tokens` to the cache. Gives a row for the last, or with `all_logits` for each."""
+        with _quiet():
+            result = self._llm.forward([int(token) for token in tokens])
+            logits = np.array(result.read(), np.float32) if result.valid else None
+        del result  # it points into the model, and crashes if it is freed last
+        if logits is None:
+            raise JaxconvError(_FAILED)
+        return logits.reshape(logits.shape[1:])
+
+    def generate(self, tokens: Sequence[int], limit: int) -> Iterator[int]:
+        """Sample with the runtime's own sampler until a stop token, which is not yielded."""
+        self.reset()
+        while limit > 0:
+            with _quiet():
+                new = self._llm.generate(list(tokens), min(limit, _TOKENS_AT_ONCE))
+                stopped = self._llm.stoped()
+            if not new:
+                raise JaxconvError(_FAILED)
+            yield from new[: len(new) - stopped]
+            if stopped:
+                return
+            # Python can only resume by giving a prompt, so the last token is fed again.
+            self._llm.erase_history(self._llm.get_current_history() - 1, 0)
+            self._llm.set_config('{"reuse_kv": true}')
+            self._llm.generate_init()
+            tokens, limit = new[-1:], limit - len(new)
+
+    def reply(self, messages: Sequence[Mapping[str, str]], limit: int) -> Iterator[str]:
+        tokens = self.encode(self.prompt(messages))
+        if not tokens:
+            raise JaxconvError("the prompt is empty")
+        return codecs.iterdecode(map(self.decode, self.generate(tokens, limit)), "utf-8", "replace")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Drop what the runtime prints, which would land in the middle of our own output."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)

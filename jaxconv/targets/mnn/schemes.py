@@ -1,0 +1,105 @@
+"""Fitting the schemes that a recipe asks for to what the runtime executes correctly."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from jaxconv.errors import JaxconvError
+from jaxconv.families.architecture import EMBEDDING, HEAD
+from jaxconv.model.model import Model
+from jaxconv.recipe import Recipe, Settings
+from jaxconv.scheme import Scheme
+from jaxconv.targets.settings import specific_settings
+
+# The runtime's embedding reader takes every other quantized width for 4 bits.
+_EMBEDDING_WIDTHS = (4, 8, 16)
+# Its integer kernels take this many weights at a step, and garble a block that is no multiple.
+_X86_DEPTH, _GREATEST_DEPTH = 4, 16
+
+
+@dataclass(frozen=True)
+class Schemes:
+    matrices: dict[str, Scheme]
+    """By module. The embedding is absent when the runtime is to read it from the head."""
+    notes: list[str]
+
+
+def choose_schemes(model: Model, recipe: Recipe, widened: Collection[str]) -> Schemes:
+    """`widened` names the modules whose scales are known to overflow float16."""
+    specific = specific_settings(model, recipe)
+    notes: list[str] = []
+    if model.tied and not recipe.separate_embed and _can_share(model, recipe, specific, notes):
+        del specific[EMBEDDING]
+    else:
+        asked = specific[EMBEDDING].bits or 16
+        specific[EMBEDDING] = replace(specific[EMBEDDING], bits=_readable_width(asked))
+        if asked not in _EMBEDDING_WIDTHS:
+            notes.append(
+                f"the embedding has {_readable_width(asked)} bits: MNN cannot read {asked}"
+            )
+
+    matrices = {}
+    for module, settings in specific.items():
+        settings = settings.over(recipe.general)
+        tensor = model.weights[module]
+        if module in widened:
+            if settings.scale_bits or settings.scheme().is_float:
+                raise overflow(tensor.name, settings.scheme())
+            settings = replace(settings, scale_bits=32)
+            notes.append(f"{module} has fp32 scales: its weights are too large for fp16 ones")
+        matrices[module] = _fit(settings.scheme(), tensor.columns, notes)
+    return Schemes(matrices, list(dict.fromkeys(notes)))
+
+
+def overflow(tensor: str, scheme: Scheme) -> JaxconvError:
+    if scheme.is_float:
+        return JaxconvError(f"tensor {tensor} has a weight too large for {scheme}")
+    hint = "; use --scale-bits 32" if scheme.scale_bits == 16 else ""
+    return JaxconvError(f"tensor {tensor} needs a scale too large for {scheme.scale_type}{hint}")
+
+
+def _can_share(
+    model: Model, recipe: Recipe, specific: dict[str, Settings], notes: list[str]
+) -> bool:
+    """Whether a tied head can serve as the embedding, once widened if the user left that open."""
+    bits = specific[HEAD].over(recipe.general).scheme().bits
+    if specific[EMBEDDING].bits:
+        return specific[EMBEDDING].bits == bits and bits in _EMBEDDING_WIDTHS
+    if bits in _EMBEDDING_WIDTHS:
+        return True
+    reason = f"MNN cannot read {bits}-bit embeddings"
+    if specific[HEAD].bits or bits > 16:
+        notes.append(f"the embedding has a file of its own: {reason}")
+        return False
+    specific[HEAD] = replace(specific[HEAD], bits=_readable_width(bits))
+    notes.append(f"the tied head has {_readable_width(bits)} bits: {reason}")
+    return True
+
+
+def _readable_width(bits: int) -> int:
+    return next((width for width in _EMBEDDING_WIDTHS if width >= bits), 16)
+
+
+def _fit(scheme: Scheme, columns: int, notes: list[str]) -> Scheme:
+    if scheme.is_float:
+        return scheme
+    asked = scheme.block or columns
+    if asked == columns:
+        return replace(scheme, block=0)
+    if asked % _X86_DEPTH:
+        raise JaxconvError(
+            f"MNN garbles blocks of {asked}; use a multiple of {_X86_DEPTH}, or 0 for whole rows"
+        )
+    if columns % asked == 0:
+        if asked % _GREATEST_DEPTH:
+            notes.append(f"blocks of {asked} run on x86 only: phones need a multiple of 16")
+        return scheme
+    smaller = (
+        block
+        for step in (2 * _GREATEST_DEPTH, _GREATEST_DEPTH)
+        for block in range(min(asked, columns) // step * step, 0, -step)
+        if columns % block == 0
+    )
+    block = next(smaller, columns) if asked < columns else columns
+    chosen = "one block each" if block == columns else f"blocks of {block}"
+    notes.append(f"rows of {columns} have {chosen}: {asked} does not divide them")
+    return replace(scheme, block=block % columns)
