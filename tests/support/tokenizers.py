@@ -3,12 +3,16 @@
 import base64
 import io
 import json
+import random
+import tempfile
 from functools import cache
 from pathlib import Path
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
+from jaxconv.sources.tokenizer import load_tokenizer
 from jaxconv.sources.tokenizer.probes import PROBE_TEXTS
+from jaxconv.targets.mnn.tokenizer import encode_tokenizer
 
 CHATML = (
     "{% for message in messages %}"
@@ -27,6 +31,22 @@ CORPUS = [
     "The cat and The dog. (The) user asks, the assistant answers; the system waits.",
     "Theory of philosophy: What is the question? Answer briefly in French.",
 ] * 3
+
+
+def mixed_texts(extra=(), count=150):
+    """The probes, then seeded jumbles of their fragments, of whitespace and of `extra`."""
+    rng = random.Random(0)
+    inserts = [" ", "  ", "\n", "The", "▁", *extra, *extra]
+
+    def fragment():
+        if rng.random() < 0.5:
+            return rng.choice(inserts)
+        text = rng.choice(PROBE_TEXTS)
+        start = rng.randrange(len(text))
+        return text[start : start + rng.randint(1, 12)]
+
+    jumbles = ("".join(fragment() for _ in range(rng.randint(1, 8))) for _ in range(count))
+    return ["", *PROBE_TEXTS, *extra, *jumbles]
 
 
 def write_json(path, document):
@@ -181,3 +201,57 @@ def write_tiktoken(folder):
     lines = (b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items())
     (Path(folder) / "qwen.tiktoken").write_bytes(b"".join(lines))
     return ranks
+
+
+def save(tokenizer, folder, bos=None, **settings):
+    """With `bos`, the post-processor puts that token before each text."""
+    if bos:
+        special = [(bos, tokenizer.token_to_id(bos))]
+        tokenizer.post_processor = processors.TemplateProcessing(f"{bos} $A", None, special)
+        settings["bos_token"] = bos
+    write_settings(folder, **settings)
+    tokenizer.save(str(Path(folder) / "tokenizer.json"))
+    return tokenizer
+
+
+def edit_json(path, change):
+    document = json.loads(path.read_text())
+    change(document)
+    write_json(path, document)
+
+
+def stage_for_mnn(file, folder):
+    """A folder from which MNN loads a `TokenizerFile` before it fails on the graph."""
+    write_json(folder / "config.json", {"tokenizer_file": file.name})
+    write_json(folder / "llm_config.json", file.llm_config)
+    (folder / file.name).write_bytes(file.data)
+    for name in ("llm.mnn", "llm.mnn.weight", "embeddings_bf16.bin"):
+        (folder / name).write_bytes(bytes(64))
+    return folder / "config.json"
+
+
+class MnnTokenizer:
+    """A source folder's tokenizer, converted and loaded in the real runtime."""
+
+    def __init__(self, source, config=None, chat=None, padding=0):
+        import MNN.llm
+
+        self.tokenizer = load_tokenizer(Path(source), config or {}, chat=chat)
+        self.file = encode_tokenizer(self.tokenizer, self.tokenizer.size + padding)
+        with tempfile.TemporaryDirectory() as folder:
+            self._llm = MNN.llm.create(str(stage_for_mnn(self.file, Path(folder))))._c_obj
+            self._llm.load()
+        self.encode = self._llm.tokenizer_encode
+        self.prompt = self._llm.apply_chat_template
+
+    def decode(self, index):
+        try:
+            return self._llm.tokenizer_decode(index).encode()
+        except UnicodeDecodeError as error:  # the binding insists on whole characters
+            return error.object
+
+    def configure(self, settings):
+        self._llm.set_config(json.dumps(settings))
+
+    def chat_ids(self, messages):
+        return self.encode(self.prompt(messages))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn
@@ -17,6 +18,8 @@ Messages = Sequence[Mapping[str, Any]]
 
 # What transformers defines when the caller does not.
 DEFAULT_VARIABLES = {"tools": None, "documents": None, "add_generation_prompt": False}
+_PROBE = "<content>"
+_STARTED = datetime.now()  # one instant, so that two renderings can be compared
 
 
 class TemplateFailure(JaxconvError):
@@ -51,17 +54,16 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         self.filters["tojson"] = _to_json
         self.globals["raise_exception"] = _raise_exception
-        # One instant, so that two renderings can be compared.
         self.globals["strftime_now"] = _STARTED.strftime
 
 
-_STARTED = datetime.now()
+SANDBOX = Sandbox()
 
 
 @lru_cache(maxsize=4)
-def _compile(source: str, sandbox: type[Sandbox]) -> Template:
+def _compile(source: str, sandbox: Sandbox) -> Template:
     try:
-        return sandbox().from_string(source)
+        return sandbox.from_string(source)
     except (TemplateError, RecursionError, SyntaxError) as error:
         raise JaxconvError(f"the chat template is not valid Jinja: {error}") from None
 
@@ -72,11 +74,29 @@ def render(
     variables: Mapping[str, Any],
     *,
     reply: bool = True,
-    sandbox: type[Sandbox] = Sandbox,
+    sandbox: Sandbox = SANDBOX,
 ) -> str:
     """The prompt for `messages`, followed by the opening of the assistant's turn if `reply`."""
     template = _compile(source, sandbox)
     context = {**DEFAULT_VARIABLES, **variables, "add_generation_prompt": reply}
+
+    def shows(content: object) -> bool:
+        with suppress(TemplateFailure):
+            prompt = _run(template, context, [{"role": "user", "content": content}])
+            return _PROBE in prompt and f"{_PROBE!r}}}" not in prompt  # not a printed part
+        return False
+
+    # Some multimodal templates read only lists of parts. Processors and MNN then wrap the text.
+    if not shows(_PROBE) and shows(_as_parts(_PROBE)):
+        messages = [{**message, "content": _as_parts(message["content"])} for message in messages]
+    return _run(template, context, messages)
+
+
+def _as_parts(content: object) -> object:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _run(template: Template, context: Mapping[str, Any], messages: Messages) -> str:
     try:
         return template.render(context, messages=messages)
     except Exception as error:  # a template is a program, and can fail in any way

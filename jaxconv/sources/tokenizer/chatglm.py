@@ -57,7 +57,7 @@ def read_chatglm(path: Path, settings: Settings) -> Tokenizer:
     return replace(
         pieces,
         tokens=tuple(f"<image_{index}>" for index in range(offset)) + pieces.tokens,
-        merges=pieces.merges + np.array([offset, offset, 0]),
+        merges=pieces.merges + np.array([offset, offset, offset, 0]),
         unknown_id=ids[pieces.named_tokens["unk_token"]],
         scores=(0.0,) * offset + pieces.scores,
         kinds=(PieceKind.CONTROL,) * offset + pieces.kinds,

@@ -1,8 +1,8 @@
 """tokenizer.json, the file of the `tokenizers` library."""
 
 import operator
-from collections.abc import Mapping
-from itertools import chain, filterfalse, repeat
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -74,9 +74,13 @@ def _merges(entries: list[Any], vocabulary: dict[str, int]) -> NDArray[np.int64]
         parts = list(chain.from_iterable(entries))
     if len(parts) != 2 * len(entries):
         raise ValueError("each merge must have two parts")
-    pairs = np.fromiter(map(vocabulary.get, parts, repeat(-1)), np.int64, len(parts))
-    wholes = map(operator.add, parts[::2], parts[1::2])
-    needed = chain((parts[at] for at in np.flatnonzero(pairs < 0)), wholes)
-    for token in filterfalse(vocabulary.__contains__, needed):
-        raise ValueError(f"a merge needs {token!r}, which is not in the vocabulary")
-    return np.column_stack([pairs.reshape(-1, 2), np.arange(len(entries))])
+    pairs = _look_up(parts, vocabulary).reshape(-1, 2)
+    merged = _look_up(map(operator.add, parts[::2], parts[1::2]), vocabulary)
+    return np.column_stack([pairs, merged, np.arange(len(entries))])
+
+
+def _look_up(tokens: Iterable[str], vocabulary: dict[str, int]) -> NDArray[np.int64]:
+    try:
+        return np.fromiter(map(vocabulary.__getitem__, tokens), np.int64)
+    except KeyError as error:
+        raise ValueError(f"a merge needs {error}, which is not in the vocabulary") from None

@@ -93,10 +93,10 @@ def _flatten(section: _Section | None, key: str) -> Iterator[_Section]:
 def _metaspace(step: _Section) -> Iterator[PreTokenizer]:
     if step["replacement"] != SPACE_SYMBOL:
         raise unsupported("Metaspace replacement", step["replacement"])
-    scheme = step.get("prepend_scheme", "always") if step.get("add_prefix_space", True) else "never"
+    scheme: Any = step.get("prepend_scheme", "always")
     if scheme not in ("always", "first", "never"):
         raise unsupported("prepend_scheme", scheme)
-    yield Metaspace(scheme)
+    yield Metaspace(scheme if step.get("add_prefix_space", True) else "never")
     if step.get("split", True):
         yield Split(f"{SPACE_SYMBOL}[^{SPACE_SYMBOL}]*")
 

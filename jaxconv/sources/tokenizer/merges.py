@@ -18,5 +18,5 @@ def merges_from_ranks(
             if left is not None and (right := find(token[cut:])) is not None:
                 cuts += (left, right, whole)
     merges = np.array(cuts, np.int64).reshape(-1, 3)
-    merges[:, 2] = np.asarray(ranks)[merges[:, 2]]
-    return merges[np.argsort(merges[:, 2], kind="stable")]
+    merges = np.column_stack([merges, np.asarray(ranks)[merges[:, 2]]])
+    return merges[np.argsort(merges[:, 3], kind="stable")]

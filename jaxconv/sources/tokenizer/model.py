@@ -90,7 +90,8 @@ class Tokenizer:
     # By id, added tokens included; "" where an id is unassigned. A byte-level vocabulary is
     # spelled in the byte alphabet throughout.
     tokens: tuple[str, ...]
-    # Rows of (left id, right id, rank). The lowest rank merges first, then the leftmost pair.
+    # Rows of (left id, right id, merged id, rank), by rank. The lowest rank merges first, and
+    # of equal ranks the leftmost pair.
     merges: NDArray[np.int64]
     algorithm: Literal["bpe", "unigram"] = "bpe"
     ignore_merges: bool = False  # a word that is a token is never split

@@ -59,10 +59,10 @@ def read_sentencepiece(path: Path, settings: Settings) -> Tokenizer:
 
 def read_proto(path: Path) -> Any:
     from google.protobuf.message import DecodeError
-    from sentencepiece import sentencepiece_model_pb2
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     try:
-        proto = sentencepiece_model_pb2.ModelProto.FromString(read_bytes(path))
+        proto = ModelProto.FromString(read_bytes(path))
     except DecodeError as error:
         raise JaxconvError(f"{path} is not a SentencePiece model: {error}") from None
     if not proto.pieces or not proto.HasField("trainer_spec"):
@@ -91,7 +91,7 @@ def read_pieces(path: Path, settings: Settings) -> Tokenizer:
     is_bpe = trainer.model_type == _BPE
     return Tokenizer(
         tokens=tokens,
-        merges=_merges(tokens, scores, kinds) if is_bpe else np.empty((0, 3), np.int64),
+        merges=_merges(tokens, scores, kinds) if is_bpe else np.empty((0, 4), np.int64),
         algorithm="bpe" if is_bpe else "unigram",
         byte_fallback=PieceKind.BYTE in kinds,
         unknown_id=trainer.unk_id,

@@ -45,7 +45,7 @@ def encode_tokenizer(tokenizer: Tokenizer, rows: int, *, legacy: bool = False) -
             # Removing it from the prompt would make what follows it the start of the text.
             drops_prefix_text, prefix = True, ""
         llm_config["jinja"] = {
-            "chat_template": template.translate(prefix, notes),
+            "chat_template": template.translate(prefix, legacy, notes),
             "bos": tokenizer.bos or "",
             "eos": tokenizer.eos or "",
         }

@@ -72,7 +72,7 @@ class Pipeline:
                 steps.replace(_START + following, following)
                 for following in (" ", SPACE_SYMBOL, NUL)
             ]
-            self.normalizers.append(steps.replace(_START, SPACE_SYMBOL))
+            self.normalizers.append(steps.replace(_START, " "))
         if Metaspace("always") in tokenizer.pre_tokenizers:
             # The runtime's Metaspace would put a second symbol before a leading one.
             self.normalizers.append(steps.replace(SPACE_SYMBOL, " "))
@@ -141,7 +141,8 @@ class Pipeline:
         if SqueezeSpaces() in self._tokenizer.normalizers:
             yield steps.split(f"{SPACE_SYMBOL}+$", keep="rest")
         if any(len(mark) > 2 for mark in self._marks.values()):
-            blank = rf"[\s{SPACE_SYMBOL}]*"
+            respelled = Replace(" ", SPACE_SYMBOL) in self._tokenizer.normalizers
+            blank = rf"[\s{SPACE_SYMBOL * respelled}]*"
             yield steps.split(f"{blank}{_STRIP_LEFT}|{_STRIP_RIGHT}{blank}", keep="rest")
         if self._marks:
             yield steps.split(r"\x00[^\x00]")

@@ -66,7 +66,7 @@ class Table:
         return head + _records(texts, fields) + merges.tobytes()
 
     def _sorted_merges(self) -> NDArray[np.uint32]:
-        merges = self._tokenizer.merges
+        merges = self._tokenizer.merges[:, [0, 1, 3]]
         last = merges[:, 2].max(initial=0) + 1
         extra = np.array([(*pair, last) for pair in sorted(self._merges)], np.int64)
         # Reversed, because a pair listed twice has its later rank and the runtime finds the first.

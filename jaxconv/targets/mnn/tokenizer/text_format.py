@@ -44,7 +44,7 @@ def _byte_level(tokenizer: Tokenizer, tokens: list[str], notes: list[str]) -> li
     if missing:
         listed = " ".join(f"{byte:02x}" for byte in missing)
         notes.append(f"the vocabulary lacks the bytes {listed}; MNN aborts on text that has one")
-    merges = [f"{tokens[left]} {tokens[right]}" for left, right, _ in tokenizer.merges.tolist()]
+    merges = [f"{tokens[a]} {tokens[b]}" for a, b in tokenizer.merges[:, :2].tolist()]
     if any("\n" in token for token in tokens):
         raise JaxconvError("tokenizer.txt cannot hold a byte-level token with a line break in it")
     return [f"{len(tokens)} {len(merges)}", *tokens, *merges]
@@ -63,8 +63,8 @@ def _sentencepiece(tokenizer: Tokenizer, tokens: list[str], notes: list[str]) ->
     # The runtime merges into whichever normal piece scores highest; a piece without a merge is
     # made a control piece, which is still found as a single character or byte.
     ranks: dict[str, int] = {}
-    for left, right, rank in tokenizer.merges.tolist():
-        ranks.setdefault(tokens[left] + tokens[right], rank)
+    for merged, rank in tokenizer.merges[:, 2:].tolist():
+        ranks.setdefault(tokens[merged], rank)
     lines = [str(len(tokens))]
     for index, token in enumerate(tokens):
         kind = PieceKind.NORMAL if token in ranks else PieceKind.CONTROL

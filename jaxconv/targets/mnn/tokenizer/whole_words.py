@@ -64,7 +64,7 @@ def _stranded_tokens(tokenizer: Tokenizer, ids: dict[str, int]) -> dict[int, lis
     moves it to the matrix that is one column narrower.
     """
     tokens = tokenizer.tokens
-    rules = _Rules(tokenizer, ids)
+    rules = _Rules(tokenizer)
     lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
     starts = np.cumsum(lengths) - lengths
     codes = np.frombuffer("".join(tokens).encode("utf-32-le"), "<u4")
@@ -106,14 +106,12 @@ def _stranded_tokens(tokenizer: Tokenizer, ids: dict[str, int]) -> dict[int, lis
 class _Rules:
     """Merges by pair. Rule -1 is the absence of one."""
 
-    def __init__(self, tokenizer: Tokenizer, ids: dict[str, int]) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         merges = tokenizer.merges[::-1]  # of a pair listed twice, the later counts
         keys, first = np.unique(merges[:, 0] << 32 | merges[:, 1], return_index=True)
-        left, right, ranks = merges[first].T
-        texts = np.array(tokenizer.tokens, object)
         self._keys = np.append(keys, np.iinfo(np.int64).max)
-        self.ranks = np.append(ranks, _NO_MERGE).astype(np.int32)
-        self.results = np.fromiter(map(ids.__getitem__, texts[left] + texts[right]), np.int32)
+        self.results = merges[first, 2].astype(np.int32)
+        self.ranks = np.append(merges[first, 3], _NO_MERGE).astype(np.int32)
 
     def find(self, left: NDArray[np.int32], right: NDArray[np.int32]) -> NDArray[np.int32]:
         keys = left.astype(np.int64) << 32 | right

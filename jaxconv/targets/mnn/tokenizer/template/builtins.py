@@ -37,6 +37,8 @@ def as_text(code: Code, value: str) -> str:
 
 def remainder(code: Code, value: str, divisor: str) -> str:
     """For a value that is not negative. The runtime does not parse `%`."""
+    if code.legacy:
+        return f"({value} % {divisor})"
     value = code.bind(value)
     return f"({value} - range(0, {value} + 1, {divisor})[-1])"
 
@@ -138,6 +140,8 @@ def _to_json(code: Code, value: str, indent: str = "none", ensure_ascii: str = "
 
 
 def _on_text(name: str, code: Code, value: str) -> str:
+    if code.legacy and name == "capitalize":
+        return f"({code.bind(as_text(code, value))}.capitalize())"
     return f"({as_text(code, value)} | {name})"
 
 
@@ -157,6 +161,8 @@ def _has_affix(name: str, code: Code, value: str, affix: str) -> str:
 
 
 def _replace(code: Code, value: str, old: str, new: str) -> str:
+    if code.legacy:
+        return _join(code, _split(code, value, old), new)
     return f"({code.bind(value)}.replace({old}, {new}))"
 
 
@@ -233,7 +239,7 @@ METHODS: dict[str, _Builtin] = {
     "values": _values,
 }
 
-_NATIVE_TESTS = ("boolean", "defined", "false", "none", "number", "string", "true", "undefined")
+_NATIVE_TESTS = ("boolean", "defined", "false", "none", "number", "string", "true")
 _ORDERINGS = {"lt": "<", "lteq": "<=", "le": "<=", "gt": ">", "gteq": ">=", "ge": ">="}
 
 TESTS: dict[str, _Builtin] = {
@@ -248,4 +254,5 @@ TESTS: dict[str, _Builtin] = {
     "notin": partial(_compare, "not in"),
     "odd": lambda code, value: f"({remainder(code, value, '2')} == 1)",
     "sequence": _is_iterable,
+    "undefined": partial(_is, "not defined"),
 }

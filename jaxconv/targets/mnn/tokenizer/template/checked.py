@@ -9,6 +9,7 @@ from jinja2 import TemplateError
 from jaxconv.errors import JaxconvError
 from jaxconv.sources.tokenizer.chat_template import (
     DEFAULT_VARIABLES,
+    SANDBOX,
     Messages,
     Sandbox,
     TemplateFailure,
@@ -65,17 +66,17 @@ class RuntimeTemplate:
     def starts_with(self, text: str) -> bool:
         return all(prompt.startswith(text) for _, prompt in self._samples)
 
-    def translate(self, without_prefix: str, notes: list[str]) -> str:
-        code = Code()
+    def translate(self, without_prefix: str, legacy: bool, notes: list[str]) -> str:
+        code = Code(legacy)
         variables = {**DEFAULT_VARIABLES, **self._named_tokens}
         try:
-            translate_template(code, Sandbox().parse(self._source), variables, without_prefix)
+            translate_template(code, SANDBOX.parse(self._source), variables, without_prefix)
         except RecursionError:
             raise JaxconvError("the chat template is nested too deeply") from None
-        translated = code.text()
+        translated, limits = code.text(), _RuntimeLimits()
         for messages, prompt in self._samples:
             try:
-                result = render(translated, messages, {}, sandbox=_RuntimeLimits)
+                result = render(translated, messages, {}, sandbox=limits)
             except TemplateFailure as failure:
                 raise JaxconvError(f"in MNN's Jinja, {failure}") from None
             if result != prompt.removeprefix(without_prefix):
@@ -85,4 +86,6 @@ class RuntimeTemplate:
                 f"MNN's Jinja lacks {', '.join(sorted(code.gaps))}; the chat template needs that "
                 "only beyond plain chat, as for tools or images"
             )
+        if legacy:
+            notes.append("MNN 3.4 misreads some chat templates; check the prompt in that runtime")
         return translated

@@ -28,7 +28,8 @@ def literal(value: object) -> str:
 
 
 class Code:
-    def __init__(self) -> None:
+    def __init__(self, legacy: bool) -> None:
+        self.legacy = legacy  # for MNN 3.4, whose Jinja is another engine with other gaps
         self._parts: list[str] = []
         self._names = 0
         self.gaps: set[str] = set()

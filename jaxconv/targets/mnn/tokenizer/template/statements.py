@@ -21,16 +21,19 @@ def translate_template(
     used = {name.name for name in tree.find_all(nodes.Name)}
     for name, value in variables.items():
         if name in used:
-            with code.block(f"if {name} is undefined"):
+            with code.block(f"if {name} is not defined"):
                 code.tag(f"set {name} = {literal(value)}")
+    if code.legacy:  # that runtime puts a system message before a question, even an empty one
+        with code.block("if (messages[0].role == 'system') and (messages[0].content == '')"):
+            code.tag("set messages = messages[1:]")
     statements = _Statements(code, {macro.name: macro for macro in tree.find_all(nodes.Macro)})
     if not without_prefix:
         statements.write(tree.body)
         return
-    # The runtime cannot slice a string, so the start is marked and replaced.
+    # The runtime cannot slice a string, so the start is marked and split off.
     marked = code.bind(f"('{_START}' + {statements.capture(tree.body)})")
-    rest = code.bind(f"{marked}.replace({literal(_START + without_prefix)}, '')")
-    code.print(f"{rest}.replace('{_START}', '')")
+    rest = code.bind(f"{marked}.split({literal(_START + without_prefix)})[-1]")
+    code.print(f"{rest}.split('{_START}')[-1]")
 
 
 class _Statements:
