@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from jaxconv.engine.plan import Plan
+from jaxconv.engine.run import Progress, run
 from jaxconv.engine.staging import check_destination, staged
 from jaxconv.errors import JaxconvError, explaining_os_errors
 from jaxconv.families.registry import identify
@@ -37,7 +38,7 @@ def convert(
     device: str = "auto",
     dry_run: bool = False,
     force: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Conversion:
     """Convert a model folder or hub id. Options are those of `jaxconv convert`.
 
@@ -91,11 +92,9 @@ def _write(
     make_plan: Callable[[set[str]], Plan],
     folder: Path,
     device: str,
-    progress: Callable[[int, int], None] | None,
+    progress: Progress | None,
 ) -> Plan:
     """Run the plan. Headers cannot show a scale that overflows, so that takes a second one."""
-    from jaxconv.engine.run import run  # imports JAX, which nothing before this needs
-
     widened: set[str] = set()
     while overflowed := run(plan, folder, device, progress):
         if again := [job for job in overflowed if job.module in widened]:

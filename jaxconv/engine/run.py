@@ -2,16 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from jaxconv.engine.devices import find_device
+from jaxconv.engine.output import create_files
 from jaxconv.engine.plan import Job, Plan
-from jaxconv.engine.tiles import cut
-from jaxconv.engine.worker import Worker, Write
-from jaxconv.model.tensor import Bytes
+from jaxconv.engine.tiles import Tile, cut
 
 Progress = Callable[[int, int], None]
 
@@ -23,67 +20,62 @@ def run(
     plan: Plan, folder: Path, device: str = "auto", progress: Progress | None = None
 ) -> list[Job]:
     """Write the plan's files into `folder`, and return the jobs that overflowed, if any did."""
-    chosen = find_device(device)
-    tiles = cut(plan.jobs, TILE_WEIGHTS)
-    total, done = sum(job.tensor.size for job in plan.jobs), 0
-    overflowed: dict[str, Job] = {}
-    lock, stop = threading.Lock(), threading.Event()
-
-    def work(write: Write) -> None:
-        nonlocal done
-        worker = Worker(chosen, write)
+    queue, threads = _Queue(plan, progress), _thread_count()
+    with create_files(folder, plan.sizes) as files, ThreadPoolExecutor(threads + 1) as pool:
         try:
-            while not stop.is_set():
-                with lock:
-                    tile = next(tiles, None)
-                if tile is None:
-                    return
-                failed = worker.run(tile)
-                with lock:
-                    overflowed.update({job.module: job for job in failed})
-                    done += sum(segment.weights for segment in tile.segments)
-                    if progress:
-                        progress(done, total)
-        except BaseException:
-            stop.set()
-            raise
+            # Importing JAX and compiling keep only one core busy.
+            pool.submit(files.warm, lambda: not (queue.done or queue.stopped))
+            from jaxconv.engine.devices import find_device
+            from jaxconv.engine.worker import Worker
 
-    threads = _thread_count()
-    with _open_files(plan, folder) as write, ThreadPoolExecutor(threads) as pool:
-        try:
-            workers = [pool.submit(work, write) for _ in range(threads)]
-            # This is pure Python, so it fits into the time that the first kernel takes to compile.
+            chosen = find_device(device)
+            workers = [pool.submit(queue.drain, Worker(chosen, files).run) for _ in range(threads)]
             for name, render in plan.documents.items():
                 if name != plan.entry:
                     (folder / name).write_bytes(render())
             for piece in plan.pieces:
-                write(piece.file, piece.offset, piece.render())
-            for finished in workers:
-                finished.result()
+                files.write(piece.file, piece.offset, piece.render())
+            for worker in workers:
+                worker.result()
         finally:
-            stop.set()
-    if not overflowed:
+            queue.stopped = True
+    if not queue.overflowed:
         (folder / plan.entry).write_bytes(plan.documents[plan.entry]())
-    return [job for job in plan.jobs if job.module in overflowed]
+    return [job for job in plan.jobs if job.module in queue.overflowed]
+
+
+class _Queue:
+    """Hands out tiles until they run out or one fails."""
+
+    def __init__(self, plan: Plan, progress: Progress | None) -> None:
+        self.done = 0
+        self.stopped = False
+        self.overflowed: set[str] = set()
+        self._tiles = cut(plan.jobs, TILE_WEIGHTS)
+        self._total = sum(job.tensor.size for job in plan.jobs)
+        self._progress = progress
+        self._lock = threading.Lock()
+
+    def drain(self, convert: Callable[[Tile], list[Job]]) -> None:
+        try:
+            while tile := self._next():
+                self._record(tile, convert(tile))
+        finally:
+            self.stopped = True
+
+    def _next(self) -> Tile | None:
+        with self._lock:
+            return None if self.stopped else next(self._tiles, None)
+
+    def _record(self, tile: Tile, overflowed: list[Job]) -> None:
+        with self._lock:
+            self.overflowed.update(job.module for job in overflowed)
+            self.done += sum(segment.weights for segment in tile.segments)
+            if self._progress:
+                self._progress(self.done, self._total)
 
 
 def _thread_count() -> int:
     """One more than the cores, so that they stay busy while a thread waits for the disk."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min((cores or 1) + 1, MAX_THREADS)
-
-
-@contextmanager
-def _open_files(plan: Plan, folder: Path) -> Iterator[Write]:
-    with ExitStack() as stack:
-        files = {name: stack.enter_context((folder / name).open("wb", 0)) for name in plan.sizes}
-        for name, size in plan.sizes.items():
-            files[name].truncate(size)
-
-        def write(name: str, offset: int, data: Bytes | bytes) -> None:
-            rest = memoryview(data if isinstance(data, bytes) else data.data)
-            while rest:
-                count = os.pwrite(files[name].fileno(), rest, offset)
-                rest, offset = rest[count:], offset + count
-
-        yield write

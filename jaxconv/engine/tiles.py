@@ -25,6 +25,8 @@ class Kernel:
     units: int
     inputs: tuple[tuple[str, int], ...]
     """Each plane's type, and its items in one unit."""
+    shared: tuple[tuple[str, int, int], ...]
+    """The type and shape of each array that is passed whole. Jobs with any do not share tiles."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,21 @@ def cut(jobs: Iterable[Job], tile_weights: int) -> Iterator[Tile]:
     for job in jobs:
         groups.setdefault(_kernel(job, tile_weights), []).append(job)
     for kernel, group in groups.items():
-        yield from _fill(kernel, group)
+        for batch in ([job] for job in group) if kernel.shared else [group]:
+            yield from _fill(kernel, batch)
 
 
 def _kernel(job: Job, tile_weights: int) -> Kernel:
     tensor = job.tensor
     span = math.lcm(tensor.decoder.span, job.encoder.span)
     units = max(tile_weights // span // _ALIGNMENT, tensor.columns // span) * _ALIGNMENT
+    if tensor.shared:
+        # Tiles of even size, since no other job can fill the last one.
+        tiles = -(-tensor.size // (units * span))
+        units = -(-tensor.rows // tiles // _ALIGNMENT) * _ALIGNMENT * (tensor.columns // span)
+    shared = tuple((array.plane.dtype, array.rows, array.plane.width) for array in tensor.shared)
     inputs = tuple((plane.dtype, plane.width * span // tensor.columns) for plane in tensor.planes)
-    return Kernel(tensor.decoder, job.encoder, span, units, inputs)
+    return Kernel(tensor.decoder, job.encoder, span, units, inputs, shared)
 
 
 def _fill(kernel: Kernel, jobs: list[Job]) -> Iterator[Tile]:

@@ -1,20 +1,19 @@
 """Taking one tile from the source, through its kernel, to the output."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxconv.engine.output import OutputFiles
 from jaxconv.engine.plan import Job
 from jaxconv.engine.tiles import Kernel, Segment, Tile
 from jaxconv.model.model import not_finite
 from jaxconv.model.tensor import Bytes, row_bytes
 from jaxconv_kernels import fusion
-
-Write = Callable[[str, int, Bytes | bytes], None]
 
 # XLA computes straight from host memory that is aligned to this, and copies any other.
 _ALIGNMENT = 64
@@ -24,9 +23,9 @@ _compiling = threading.Lock()
 class Worker:
     """Serves one thread, reusing its buffers for as long as the kernel stays the same."""
 
-    def __init__(self, device: Any, write: Write) -> None:
+    def __init__(self, device: Any, files: OutputFiles) -> None:
         self._device = device
-        self._write = write
+        self._files = files
         self._kernel: Kernel | None = None
 
     def run(self, tile: Tile) -> list[Job]:
@@ -46,7 +45,7 @@ class Worker:
                 sizes(segment.weights),
                 strict=True,
             ):
-                self._write(job.file, offset + before, stream[first : first + size])
+                self._files.write(job.file, offset + before, stream[first : first + size])
         return []
 
     def _prepare(self, kernel: Kernel) -> None:
@@ -67,7 +66,7 @@ class Worker:
                 end = first + (segment.stop - segment.start) * row_bytes(plane)
                 plane.read(segment.start, segment.stop, buffer[first:end])
             buffer[end:] = 0
-        streams, flags = self._function(*self._inputs)
+        streams, flags = self._function(*self._inputs, *segments[0].job.tensor.read_shared())
         invalid, overflows = np.asarray(flags)
         return [_bytes(np.asarray(stream)) for stream in streams], invalid, invalid or overflows
 
@@ -85,11 +84,9 @@ def _compile(kernel: Kernel, device: Any) -> Any:
         return streams, jax.numpy.stack(flags)
 
     sharding = jax.sharding.SingleDeviceSharding(device)
-    shapes = [
-        jax.ShapeDtypeStruct((kernel.units, width), np.dtype(dtype), sharding=sharding)
-        for dtype, width in kernel.inputs
-    ]
-    return fusion.jit(convert_tile, device.platform).lower(*shapes).compile()
+    arrays = [*((dtype, kernel.units, width) for dtype, width in kernel.inputs), *kernel.shared]
+    shapes = [jax.ShapeDtypeStruct(shape, np.dtype(t), sharding=sharding) for t, *shape in arrays]
+    return fusion.jit(convert_tile, device.platform, one_core=True).lower(*shapes).compile()
 
 
 def _aligned(rows: int, width: int, dtype: str) -> np.ndarray[Any, Any]:

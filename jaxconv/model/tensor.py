@@ -5,13 +5,14 @@ import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy)
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
+from jaxconv.scheme import Scheme
 
 if TYPE_CHECKING:
     import jax
@@ -35,7 +36,11 @@ class Plane(Protocol):
 
 
 class Decoder(Hashable, Protocol):
-    """Turns planes into weights inside a kernel. Equal decoders share a compilation."""
+    """Turns planes into weights inside a kernel. Equal decoders share a compilation.
+
+    It gets each plane as [rows, items], where a row is any multiple of `span` weights, and then
+    the tensor's shared arrays.
+    """
 
     @property
     def span(self) -> int:
@@ -64,6 +69,24 @@ class FilePlane:
 
 
 @dataclass(frozen=True, eq=False)
+class ArrayPlane:
+    """A small two-dimensional array that is already in memory."""
+
+    array: NDArray[Any]
+
+    @property
+    def dtype(self) -> str:
+        return self.array.dtype.name
+
+    @property
+    def width(self) -> int:
+        return int(self.array.shape[1])
+
+    def read(self, start: int, stop: int, out: Bytes) -> None:
+        out.view(self.dtype)[:] = self.array[start:stop].reshape(-1)
+
+
+@dataclass(frozen=True, eq=False)
 class ChosenRows:
     """Some rows of another plane, in any order."""
 
@@ -87,6 +110,22 @@ class ChosenRows:
             self.plane.read(row, row + last - first, out[first * size : last * size])
 
 
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """An array that a decoder needs whole, whichever rows it decodes."""
+
+    plane: Plane
+    rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class Regrouped:
+    """A tensor with its columns in the `order` that puts each group's codes side by side."""
+
+    tensor: "Tensor"
+    order: NDArray[np.intp]
+
+
 @dataclass(frozen=True)
 class Tensor:
     """Rows run along the first axis, so each item of a vector is a row."""
@@ -95,6 +134,13 @@ class Tensor:
     shape: tuple[int, ...]
     planes: tuple[Plane, ...]
     decoder: Decoder = Floats()
+    shared: tuple[Shared, ...] = ()
+    scheme: Scheme | None = None
+    """How the source is quantized, if it is. The scale type is the least that rounds nothing."""
+    has_codes: bool = False
+    """Whether the decoder gives `Quantized` in that scheme, and not floats."""
+    regrouped: Regrouped | None = None
+    """The form that has codes, for a source whose groups are scattered."""
 
     @classmethod
     def stored(
@@ -125,16 +171,23 @@ class Tensor:
 
     def take(self, rows: Sequence[int]) -> "Tensor":
         planes = tuple(ChosenRows(plane, rows) for plane in self.planes)
-        return replace(self, shape=(len(rows), *self.shape[1:]), planes=planes)
+        regrouped = self.regrouped and replace(
+            self.regrouped, tensor=self.regrouped.tensor.take(rows)
+        )
+        return replace(self, shape=(len(rows), *self.shape[1:]), planes=planes, regrouped=regrouped)
 
     def read(self, start: int, stop: int) -> tuple[NDArray[np.generic], ...]:
-        """Rows `start` to `stop` of each plane, for the decoder."""
-        arrays = []
-        for plane in self.planes:
-            data = np.empty((stop - start) * row_bytes(plane), np.uint8)
-            plane.read(start, stop, data)
-            arrays.append(data.view(plane.dtype).reshape(stop - start, plane.width))
-        return tuple(arrays)
+        """The decoder's arguments for rows `start` to `stop`."""
+        return *(read_rows(plane, start, stop) for plane in self.planes), *self.read_shared()
+
+    def read_shared(self) -> list[NDArray[np.generic]]:
+        return [read_rows(shared.plane, 0, shared.rows) for shared in self.shared]
+
+
+def read_rows(plane: Plane, start: int, stop: int) -> NDArray[np.generic]:
+    data = np.empty((stop - start) * row_bytes(plane), np.uint8)
+    plane.read(start, stop, data)
+    return data.view(plane.dtype).reshape(stop - start, plane.width)
 
 
 def row_bytes(plane: Plane) -> int:

@@ -21,7 +21,12 @@ def materialize(values: Tree) -> Tree:
     return stored
 
 
-def jit(function: Callable[..., Any], platform: str) -> Any:
-    """`jax.jit`, keeping barriers on a CPU, where XLA otherwise drops them before it fuses."""
-    options = {"xla_disable_hlo_passes": "cse_barrier_expander"} if platform == "cpu" else None
-    return jax.jit(function, compiler_options=options)
+def jit(function: Callable[..., Any], platform: str, *, one_core: bool = False) -> Any:
+    """`jax.jit`, keeping barriers on a CPU, where XLA otherwise drops them before it fuses.
+
+    `one_core` is for a caller that has a thread on every core already.
+    """
+    if platform != "cpu":
+        return jax.jit(function)
+    skipped = ["cse_barrier_expander"] + ["cpu-parallel-task-assigner"] * one_core
+    return jax.jit(function, compiler_options={"xla_disable_hlo_passes": ",".join(skipped)})

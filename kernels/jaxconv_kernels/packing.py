@@ -11,14 +11,19 @@ from jaxconv_kernels.fusion import materialize
 
 
 def pack(codes: jax.Array, bits: int) -> jax.Array:
-    """Bytes holding `codes + 2**(bits-1)`. The codes must fill a whole number of bytes."""
+    """Bytes holding `codes + 2**(bits-1)`, which must fill a whole number of them.
+
+    They are in order but not flattened, since that would cost a copy.
+    """
     fields = codes.astype(jnp.uint8) + np.uint8(2 ** (bits - 1))
     if bits <= 4 and fields.shape[-1] % 2 == 0:
         # Pairing before any flattening shares the loop that computes the codes.
         pairs = fields.reshape(*fields.shape[:-1], -1, 2)
         fields, bits = pairs[..., 0] << bits | pairs[..., 1], 2 * bits
+    if bits == 8:
+        return fields
     count, size = _group(bits)
-    return materialize(_regroup(materialize(fields).reshape(-1, count), bits, 8, size)).reshape(-1)
+    return _regroup(materialize(fields).reshape(-1, count), bits, 8, size)
 
 
 def unpack(stream: jax.Array, bits: int) -> jax.Array:

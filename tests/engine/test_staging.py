@@ -93,7 +93,7 @@ def signalled(*arguments):
         (signal_before("os.pwrite", "SIGKILL"), -signal.SIGKILL, True),
         (signal_before("staging._swap", "SIGKILL"), -signal.SIGKILL, True),
         (signal_before("os.fsync", "SIGINT"), 130, False),
-        (signal_before("os.preadv", "SIGTERM"), 130, False),
+        (signal_before("os.pwrite", "SIGTERM"), 130, False),
         ("import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (100_000, 100_000))", 1, False),
     ],
     ids=["kill while writing", "kill before the swap", "ctrl-c", "terminate", "no room"],

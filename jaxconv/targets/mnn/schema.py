@@ -118,6 +118,8 @@ TABLES: dict[str, dict[str, Field]] = {
     "CastParam": {"srcT": Field(0, "DataType"), "dstT": Field(1, "DataType")},
     "Convolution2D": {
         "common": Field(0, "Convolution2DCommon"),
+        "weight": Field(1, "[float32]"),
+        "bias": Field(2, "[float32]"),
         "quanParameter": Field(3, "IDSTQuan"),
         "external": Field(6, "[int64]"),
     },

@@ -70,4 +70,5 @@ def record_tensor(name: str, record: Record, path: Path, start: int) -> Tensor:
         span = int(np.lcm(record.block, 8))
     numbers = record.columns // record.block * (1 if scheme.symmetric else 2)
     alpha = FilePlane(path, start + record.parts()[1], scheme.scale_type, numbers)
-    return Tensor(name, shape, (codes, alpha), BlockDecoder(scheme, record.block, span))
+    decoder = BlockDecoder(scheme, record.block, span)
+    return Tensor(name, shape, (codes, alpha), decoder, scheme=scheme, has_codes=True)

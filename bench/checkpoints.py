@@ -1,0 +1,79 @@
+"""Random checkpoints with the shapes of published models."""
+
+import json
+import math
+import struct
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+def _llama(hidden: int, width: int, layers: int, heads: int, kv_heads: int) -> dict[str, Any]:
+    return {
+        "model_type": "llama",
+        "vocab_size": 49152,
+        "hidden_size": hidden,
+        "intermediate_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "tie_word_embeddings": True,
+    }
+
+
+CONFIGS: dict[str, dict[str, Any]] = {
+    "SmolLM2-1.7B": _llama(2048, 8192, 24, 32, 32),
+    "17B": _llama(5120, 20480, 41, 40, 40),
+    "Qwen2.5-0.5B": _llama(896, 4864, 24, 14, 2) | {"model_type": "qwen2", "vocab_size": 151936},
+}
+_CODES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
+
+
+def generate(name: str, parent: Path, dtype: str = "bfloat16") -> Path:
+    """In a process of its own, to keep the one that measures small."""
+    folder = parent / f"{name}-{dtype}"
+    subprocess.run([sys.executable, "-m", "bench.checkpoints", name, folder, dtype], check=True)
+    return folder
+
+
+def _shapes(config: dict[str, Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    from jaxconv.families.registry import identify
+
+    family, architecture = identify(config)
+    yield "model.embed_tokens.weight", (architecture.vocabulary, architecture.hidden)
+    yield "model.norm.weight", (architecture.hidden,)
+    for index, layer in enumerate(architecture.layers):
+        for module in layer.modules(architecture.hidden):
+            name = f"model.layers.{index}.{family.names.in_layer(module.name)}"
+            yield f"{name}.weight", module.shape
+            if module.bias:
+                yield f"{name}.bias", module.shape[:1]
+
+
+def _write(config: dict[str, Any], folder: Path, dtype: str) -> None:
+    import ml_dtypes  # noqa: F401
+    import numpy as np
+
+    from tests.support.tokenizers import write_byte_level
+
+    noise = np.random.default_rng(0).normal(0, 0.02, 2**24 + 1).astype(dtype)
+    header, end = {}, 0
+    for name, shape in _shapes(config):
+        start, end = end, end + noise.itemsize * math.prod(shape)
+        header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    write_byte_level(folder)
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for done in range(0, end, noise.nbytes):
+            file.write(noise.view(np.uint8)[: end - done].data)
+
+
+if __name__ == "__main__":
+    _write(CONFIGS[sys.argv[1]], Path(sys.argv[2]), sys.argv[3])
