@@ -36,9 +36,10 @@ def parse_document(document: Mapping[str, Any], settings: Settings) -> Tokenizer
     vocabulary = expect(model["vocab"], dict, "vocab")
     normalizers = tuple(parse_normalizers(document.get("normalizer")))
     prefix_ids, suffix_ids = parse_frame(document.get("post_processor"))
+    tokens = _by_id(vocabulary)
     tokenizer = Tokenizer(
-        tokens=_by_id(vocabulary),
-        merges=_merges(expect(model["merges"], list, "merges"), vocabulary),
+        tokens=tokens,
+        merges=_merges(expect(model["merges"], list, "merges"), vocabulary, tokens),
         ignore_merges=bool(model.get("ignore_merges")),
         byte_fallback=bool(model.get("byte_fallback")),
         unknown_id=vocabulary.get(model.get("unk_token")),
@@ -66,7 +67,9 @@ def _by_id(vocabulary: dict[str, int]) -> tuple[str, ...]:
     return tuple(tokens)
 
 
-def _merges(entries: list[Any], vocabulary: dict[str, int]) -> NDArray[np.int64]:
+def _merges(
+    entries: list[Any], vocabulary: dict[str, int], tokens: tuple[str, ...]
+) -> NDArray[np.int64]:
     # Whole-list operations: a Python loop over the merges would double the time of a load.
     if entries and isinstance(entries[0], str):
         parts = " ".join(entries).split(" ")
@@ -75,8 +78,13 @@ def _merges(entries: list[Any], vocabulary: dict[str, int]) -> NDArray[np.int64]
     if len(parts) != 2 * len(entries):
         raise ValueError("each merge must have two parts")
     pairs = _look_up(parts, vocabulary).reshape(-1, 2)
-    merged = _look_up(map(operator.add, parts[::2], parts[1::2]), vocabulary)
-    return np.column_stack([pairs, merged, np.arange(len(entries))])
+    ranks = np.arange(len(entries))
+    wholes = tuple(map(operator.add, parts[::2], parts[1::2]))
+    # Usually each merge makes the next token, and comparing is much faster than looking up.
+    first = vocabulary.get(wholes[0], 0) if wholes else 0
+    in_order = wholes == tokens[first : first + len(wholes)]
+    merged = first + ranks if in_order else _look_up(wholes, vocabulary)
+    return np.column_stack([pairs, merged, ranks])
 
 
 def _look_up(tokens: Iterable[str], vocabulary: dict[str, int]) -> NDArray[np.int64]:

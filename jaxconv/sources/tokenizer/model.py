@@ -97,7 +97,7 @@ class Tokenizer:
     ignore_merges: bool = False  # a word that is a token is never split
     byte_fallback: bool = False
     unknown_id: int | None = None
-    scores: tuple[float, ...] = ()  # by id; SentencePiece models only
+    scores: tuple[float, ...] = ()  # of a SentencePiece model's own pieces, by id
     kinds: tuple[PieceKind, ...] = ()  # likewise
     printed: Mapping[int, str] = field(default_factory=dict)  # tokens that stand for other text
     added: tuple[AddedToken, ...] = ()
@@ -131,6 +131,13 @@ class Tokenizer:
         """How a chat template spells `prefix_ids`."""
         texts = {token.id: token.text for token in self.added}
         return "".join(texts.get(index, self.tokens[index]) for index in self.prefix_ids)
+
+    @property
+    def prefix_binds_text(self) -> bool:
+        """Whether `prefix_text`, when spelled out, changes how the text after it is encoded."""
+        prepends = any(isinstance(step, Prepend) for step in self.normalizers)
+        tokens = (token for token in self.added if token.id in self.prefix_ids)
+        return any(token.rstrip or (token.normalized and prepends) for token in tokens)
 
     def find(self, text: str) -> int | None:
         """The id of the added token, or else of the vocabulary entry, with this text."""

@@ -42,7 +42,10 @@ class Reference:
             self._encode = library[path.suffix](path, settings, tokenizer)
         # A runtime has one encoder for text and prompts, so the template decides about BOS.
         prompts = filter(None, map(self.chat_prompt, PROBE_CHATS))
-        prefixed = all(prompt.startswith(tokenizer.prefix_text) for prompt in prompts)
+        prefixed = all(
+            prompt.startswith(tokenizer.prefix_text) and not tokenizer.prefix_binds_text
+            for prompt in prompts
+        )
         self.prefix_ids = list(tokenizer.prefix_ids) if prefixed else []
         self.prefix_text = tokenizer.prefix_text if prefixed else ""
 

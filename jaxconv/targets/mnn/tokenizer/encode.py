@@ -36,10 +36,10 @@ def encode_tokenizer(tokenizer: Tokenizer, rows: int, *, legacy: bool = False) -
 
         template = RuntimeTemplate(tokenizer.chat_template, tokenizer.named_tokens)
         # The runtime puts the prefix ids before every text, a rendered prompt too. So either the
-        # prompt loses its own copy, or, if it has none, there can be no prefix.
+        # prompt loses its own copy, or, if it has none to spare, there can be no prefix.
         prefix = tokenizer.prefix_text
-        if not template.starts_with(prefix):
-            notes.append(f"the chat template omits {prefix}, so raw text is encoded without it too")
+        if tokenizer.prefix_binds_text or not template.starts_with(prefix):
+            notes.append(f"to keep chat prompts exact, raw text is encoded without {prefix}")
             prefix_ids, prefix = (), ""
         elif prefix and not legacy and marks_text_start(tokenizer):
             # Removing it from the prompt would make what follows it the start of the text.

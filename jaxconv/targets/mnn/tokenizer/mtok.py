@@ -2,7 +2,7 @@
 
 import struct
 
-from jaxconv.sources.tokenizer.model import SPACE_SYMBOL, AddedToken, Tokenizer
+from jaxconv.sources.tokenizer.model import AddedToken, Tokenizer
 from jaxconv.targets.mnn.tokenizer import steps
 from jaxconv.targets.mnn.tokenizer.pipeline import Pipeline
 from jaxconv.targets.mnn.tokenizer.table import Table
@@ -55,6 +55,6 @@ def _found_first(added: list[AddedToken]) -> list[int]:
     first = [
         token
         for token in added
-        if not (token.normalized or token.lstrip or token.rstrip or SPACE_SYMBOL in token.text)
+        if token.text.isascii() and not (token.normalized or token.lstrip or token.rstrip)
     ]
     return [token.id for token in sorted(first, key=lambda token: -len(token.text))]

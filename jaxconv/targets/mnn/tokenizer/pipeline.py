@@ -25,13 +25,13 @@ from jaxconv.sources.tokenizer.model import (
 )
 from jaxconv.targets.mnn.tokenizer import steps
 from jaxconv.targets.mnn.tokenizer.patterns import translate_pattern
-from jaxconv.targets.mnn.tokenizer.table import NUL, Table
+from jaxconv.targets.mnn.tokenizer.table import NUL, PRIVATE, Table
 from jaxconv.targets.mnn.tokenizer.unicode_forms import normalization_steps
 from jaxconv.targets.mnn.tokenizer.whole_words import keep_whole_words
 
 # Noncharacters, which Unicode sets aside for a program's internal use.
 _START, _EDGE, _STRIP_LEFT, _STRIP_RIGHT = "\ufdd0\ufdd1\ufdd2\ufdd3"
-_PRIVATE = range(0x100000, 0x10FFFE)
+_REPLACEMENT = "\ufffd"
 _HALVINGS = 20  # enough to shorten a run of a million spaces to one
 
 
@@ -59,6 +59,8 @@ class Pipeline:
 
         self.added = [] if self._marks_start else early  # for the runtime to cut out
         self.normalizers: list[bytes] = []
+        if self._marks_start or late:
+            self.normalizers.append(steps.replace(NUL, _REPLACEMENT))
         if self._marks_start:
             self.normalizers.append(steps.prepend(_START))
             if drops_prefix_text:
@@ -111,14 +113,16 @@ class Pipeline:
         ]
 
     def _mark(self, tokens: Sequence[AddedToken]) -> Iterable[bytes]:
-        if len(self._marks) + len(tokens) > len(_PRIVATE):
+        if len(self._marks) + len(tokens) > len(PRIVATE):
             raise JaxconvError(f"MNN cannot hold this tokenizer's {len(tokens)} added tokens")
         for token in sorted(tokens, key=lambda token: (token.normalized, -len(token.text))):
-            name = chr(_PRIVATE[len(self._marks)])
+            name = chr(PRIVATE[len(self._marks)])
             self._table.alias(NUL + name, token.id)
             self._table.merge_last(self._table.helper(NUL), self._table.helper(name))
             mark = _STRIP_LEFT * token.lstrip + NUL + name + _STRIP_RIGHT * token.rstrip
             self._marks[token.id] = mark
+            # Half a mark in the text itself would reach the model as an id that has no row.
+            yield steps.replace(name, _REPLACEMENT)
             yield steps.replace(token.text, mark)
 
     def _normalize(self) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ changing how it prints, and ids past the embedding can serve as steps on the way
 """
 
 import struct
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from jaxconv.sources.tokenizer.model import PieceKind, Tokenizer
 from jaxconv.targets.mnn.tokenizer import steps
 
 NUL = "\x00"
+PRIVATE = range(0x100000, 0x10FFFE)  # code points that can name a token
 _NEVER = -1e9  # the unigram score of a piece that text must not produce
 _UNKNOWN_PENALTY = 10  # SentencePiece scores an unknown character this far below its worst piece
 
@@ -32,8 +34,18 @@ class Table:
         self._aliases: dict[str, int] = {}
         self._merges: set[tuple[int, int]] = set()
 
+    @cached_property
+    def _rare_tokens(self) -> dict[str, int]:
+        """Real tokens that a helper's text might equal, and that the runtime would find first."""
+        first_private = chr(PRIVATE[0])
+        return {
+            text: n for n, text in enumerate(self._texts) if text == NUL or text >= first_private
+        }
+
     def helper(self, text: str) -> int:
         """An id for text that is always merged further, and so never reaches the model."""
+        if text in self._rare_tokens:
+            return self._rare_tokens[text]
         return self._helpers.setdefault(text, len(self._texts) + len(self._helpers))
 
     def alias(self, text: str, index: int) -> None:
@@ -52,7 +64,10 @@ class Table:
         is_added[[token.id for token in tokenizer.added]] = True
         order = np.argsort(is_added, kind="stable").tolist()
         order.sort(key=texts.__getitem__)  # code point order is UTF-8 byte order
-        texts, ids = list(map(texts.__getitem__, order)), ids[order]
+        texts, ids = (
+            list(map(texts.__getitem__, order)),
+            ids[np.fromiter(order, np.intp, len(order))],
+        )
         fields = ids.view(np.uint8).reshape(-1, 4)
         if tokenizer.algorithm == "unigram":
             scores = self._unigram_scores(len(texts))[ids].view(np.uint8).reshape(-1, 8)
@@ -91,16 +106,14 @@ class Table:
 
 def _records(texts: list[str], fields: NDArray[np.uint8]) -> bytes:
     """For each text: its length in 16 bits, its bytes and its row of `fields`."""
-    encoded = list(map(str.encode, texts))
-    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    # One join and one encoding, with gaps of 0xFF, which UTF-8 never holds, to fill in afterwards.
+    gap = fields.shape[1] + 2
+    joined = ("\udcff" * gap).join(["", *texts, ""]).encode(errors="surrogateescape")
+    data = np.frombuffer(joined, np.uint8).copy()
+    gaps = np.flatnonzero(data == 0xFF).reshape(-1, gap)
+    lengths = np.diff(gaps[:, 0]) - gap
     if lengths.max() > steps.MAX_STRING_BYTES:
         raise steps.too_long(texts[lengths.argmax()])
-    width = fields.shape[1]
-    # Joining with gaps and filling them in afterwards avoids a Python loop.
-    data = np.frombuffer(bytearray(2 + width).join([b"", *encoded, b""]), np.uint8)[width:-2]
-    ends = np.cumsum(lengths + 2 + width)
-    starts = ends - width - lengths - 2
-    data[starts], data[starts + 1] = lengths & 0xFF, lengths >> 8
-    for column in range(width):
-        data[ends - width + column] = fields[:, column]
-    return data.tobytes()
+    data[gaps[:-1, -2:]] = lengths.astype("<u2").view(np.uint8).reshape(-1, 2)
+    data[gaps[1:, :-2]] = fields
+    return data[gap - 2 : -2].tobytes()

@@ -79,6 +79,16 @@ def test_a_word_with_and_without_its_space(tmp_path):
     assert b"".join(map(runtime.decode, ids[1:])) == b" The\nThe"
 
 
+def test_the_characters_that_mark_tokens_stay_inside_the_vocabulary(tmp_path):
+    model = sentencepiece_model(user_defined_symbols=SYMBOLS)
+    proto = sentencepiece_model_pb2.ModelProto.FromString(model)
+    proto.pieces.add(piece="\U00100000", score=-1e9)
+    (tmp_path / "tokenizer.model").write_bytes(proto.SerializeToString())
+    library, runtime = library_of(tmp_path / "tokenizer.model"), MnnTokenizer(tmp_path)
+    assert runtime.encode("".join(SYMBOLS)) == library.encode("".join(SYMBOLS), add_bos=True)
+    assert runtime.encode("a\U00100001") == library.encode("a\ufffd", add_bos=True)
+
+
 def test_equal_scores_merge_from_the_left(tmp_path):
     proto = sentencepiece_model_pb2.ModelProto.FromString(sentencepiece_model())
     for piece in proto.pieces:

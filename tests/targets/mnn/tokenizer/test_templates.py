@@ -1,7 +1,7 @@
 """Chat templates in the real runtime, against transformers."""
 
 import pytest
-from tokenizers import pre_tokenizers
+from tokenizers import AddedToken, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from jaxconv.errors import JaxconvError
@@ -117,7 +117,19 @@ def test_bos_appears_as_often_as_in_transformers(template, scheme, tmp_path):
     has_bos = template != NO_BOS
     expected = oracle.encode("The end", add_special_tokens=has_bos)
     assert runtime.encode("The end") == reference.encode("The end") == expected
-    assert any("omits <s>" in note for note in runtime.file.notes) != has_bos
+    assert any("without <s>" in note for note in runtime.file.notes) != has_bos
+
+
+@pytest.mark.parametrize("flag", ["normalized", "rstrip"])
+def test_a_bos_that_changes_the_text_after_it(flag, tmp_path):
+    library = sentencepiece_style(normalizer=llama2_normalizer())
+    library.add_tokens([AddedToken("<s>", **{"special": True, "normalized": False, flag: True})])
+    save(library, tmp_path, bos="<s>", chat_template="<s> " + each("{{ m.content }}"))
+    runtime, reference = MnnTokenizer(tmp_path), Reference(tmp_path, {})
+    expected = library.encode("<s> Hi", add_special_tokens=False).ids
+    assert runtime.chat_ids("Hi") == expected
+    assert reference.chat_ids([{"role": "user", "content": "Hi"}]) == expected
+    assert runtime.encode("Hi") == reference.encode("Hi")
 
 
 def test_smollm2_chat(hub_tokenizer):
@@ -157,6 +169,7 @@ def test_phi_format(tmp_path):
         ("{{ m.content[0] }}", "an index into a string"),
         ("{{ '-' * loop.index }}", r"the operator \*"),
         ("{{ m.content.split() }}", "arguments of the method split"),
+        ("{{ m.content | length }}", "differently"),
         ("{{ raise_exception('No chat') }}", "No chat"),
         ("{% if %}", "not valid Jinja"),
         ("{{ m.__class__.__mro__ }}", "unsafe"),

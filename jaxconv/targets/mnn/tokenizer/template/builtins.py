@@ -60,7 +60,7 @@ def collect(code: Code, items: str, target: str, pick: Callable[[], tuple[str, s
 
 
 def _constant(argument: str) -> str:
-    if not argument.startswith("'") or not argument[1:-1].replace(".", "_").isascii():
+    if not argument.startswith("'"):
         raise Unsupported("a computed attribute, filter or test name")
     return argument[1:-1]
 

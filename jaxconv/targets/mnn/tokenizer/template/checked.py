@@ -34,11 +34,14 @@ def _unsupported(what: str) -> NoReturn:
 
 
 class _RuntimeLimits(Sandbox):
-    """Fails where the runtime would carry on with a wrong value."""
+    """Fails or errs where the runtime would carry on with a wrong value."""
 
     def __init__(self) -> None:
         super().__init__()
         self.globals[UNSUPPORTED] = _unsupported
+        self.filters["length"] = lambda value: len(
+            value.encode() if isinstance(value, str) else value
+        )
         self.filters["tojson"] = lambda value, indent=None: json.dumps(
             value, ensure_ascii=False, indent=indent, default=repr
         )
