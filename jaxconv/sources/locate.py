@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError
+from jaxconv.families.chat_formats import ChatFormat
 from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.sources.folder import read_folder
+from jaxconv.sources.tokenizer import Tokenizer, load_tokenizer
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?", re.ASCII)
 
@@ -28,3 +30,8 @@ def open_checkpoint(
 
     folder = download(source, check_config)
     return read_folder(folder, revision=folder.name)
+
+
+def source_tokenizer(checkpoint: Checkpoint, chat: ChatFormat | None = None) -> Tokenizer:
+    """`chat` applies only if the source has no template of its own."""
+    return load_tokenizer(checkpoint.folder, checkpoint.config, chat=chat)
