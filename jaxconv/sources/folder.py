@@ -8,6 +8,8 @@ from jaxconv.errors import JaxconvError
 from jaxconv.files import read_json, read_settings
 from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.model.tensor import Tensor
+from jaxconv.sources.quantized import QUANTIZATION_FILES, join_quantized, split_config
+from jaxconv.sources.pytorch import read_pytorch
 from jaxconv.sources.safetensors import check_tensor_count, read_safetensors
 
 
@@ -22,15 +24,26 @@ class WeightFormat:
 
 
 # In transformers' order of preference, within which a single file comes before an index.
-FORMATS = (WeightFormat("model.safetensors", read_safetensors),)
-SETTINGS_FILES = ("config.json", "generation_config.json", *(kind.index for kind in FORMATS))
+FORMATS = (
+    WeightFormat("model.safetensors", read_safetensors),
+    WeightFormat("pytorch_model.bin", read_pytorch),
+)
+SETTINGS_FILES = (
+    "config.json",
+    "generation_config.json",
+    *QUANTIZATION_FILES,
+    *(kind.index for kind in FORMATS),
+)
 
 
 def read_folder(folder: Path, revision: str | None = None) -> Checkpoint:
-    config = read_settings(folder / "config.json")
+    config, reader = split_config(folder, read_settings(folder / "config.json"))
     generation = folder / "generation_config.json"
     sampling = read_settings(generation) if generation.exists() else {}
-    return Checkpoint(folder, config, read_tensors(folder), sampling, revision)
+    tensors = read_tensors(folder)
+    if reader:
+        tensors = join_quantized(tensors, reader)
+    return Checkpoint(folder, config, tensors, sampling, revision)
 
 
 def read_tensors(folder: Path) -> dict[str, Tensor]:
