@@ -20,10 +20,18 @@ if TYPE_CHECKING:
     from jaxconv_kernels.quantized import Weights
 
 Bytes = NDArray[np.uint8]
+Rows = Sequence[int] | NDArray[np.intp]
+
+# Skipping about this many bytes is worth a read of its own.
+_BYTES_PER_READ = 2**15
+_MAX_SPAN_BYTES = 2**24
 
 
 class Plane(Protocol):
-    """One array behind a tensor, such as its codes or its scales, with `width` items a row."""
+    """One array behind a tensor, such as its codes or its scales, with `width` items a row.
+
+    One that has a better way to give some of its rows than `ChosenRows` defines `take(rows)`.
+    """
 
     @property
     def dtype(self) -> str: ...
@@ -91,7 +99,7 @@ class ChosenRows:
     """Some rows of another plane, in any order."""
 
     plane: Plane
-    rows: Sequence[int]
+    rows: Rows
 
     @property
     def dtype(self) -> str:
@@ -101,10 +109,18 @@ class ChosenRows:
     def width(self) -> int:
         return self.plane.width
 
+    def take(self, rows: Rows) -> Plane:
+        return take_rows(self.plane, compose_rows(self.rows, rows))
+
     def read(self, start: int, stop: int, out: Bytes) -> None:
         rows = np.asarray(self.rows[start:stop])
         size = row_bytes(self)
         breaks = (np.flatnonzero(np.diff(rows) != 1) + 1).tolist()
+        low, high = int(rows.min()), int(rows.max()) + 1
+        if (high - low) * size <= min(len(breaks) * _BYTES_PER_READ, _MAX_SPAN_BYTES):
+            span = read_rows(self.plane, low, high).view(np.uint8)
+            span.take(rows - low, axis=0, out=out.reshape(-1, size), mode="clip")
+            return
         for first, last in zip([0, *breaks], [*breaks, len(rows)], strict=True):
             row = int(rows[first])
             self.plane.read(row, row + last - first, out[first * size : last * size])
@@ -169,8 +185,8 @@ class Tensor:
         """The stored type, if the tensor is stored as it is used."""
         return self.planes[0].dtype if isinstance(self.decoder, Floats) else None
 
-    def take(self, rows: Sequence[int]) -> "Tensor":
-        planes = tuple(ChosenRows(plane, rows) for plane in self.planes)
+    def take(self, rows: Rows) -> "Tensor":
+        planes = tuple(take_rows(plane, rows) for plane in self.planes)
         regrouped = self.regrouped and replace(
             self.regrouped, tensor=self.regrouped.tensor.take(rows)
         )
@@ -182,6 +198,20 @@ class Tensor:
 
     def read_shared(self) -> list[NDArray[np.generic]]:
         return [read_rows(shared.plane, 0, shared.rows) for shared in self.shared]
+
+
+def take_rows(plane: Plane, rows: Rows) -> Plane:
+    take = getattr(plane, "take", None)
+    return take(rows) if take else ChosenRows(plane, rows)
+
+
+def compose_rows(first: Rows, then: Rows) -> Rows:
+    """`first[then]`, without a copy where ranges allow it."""
+    if isinstance(then, range) and then.step > 0:
+        return first[then.start : then.stop : then.step]
+    if isinstance(first, range) and (first.start, first.step) == (0, 1):
+        return then
+    return np.asarray(first, np.intp)[np.asarray(then, np.intp)]
 
 
 def read_rows(plane: Plane, start: int, stop: int) -> NDArray[np.generic]:

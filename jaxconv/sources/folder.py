@@ -8,8 +8,8 @@ from jaxconv.errors import JaxconvError
 from jaxconv.files import read_json, read_settings
 from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.model.tensor import Tensor
-from jaxconv.sources.quantized import QUANTIZATION_FILES, join_quantized, split_config
 from jaxconv.sources.pytorch import read_pytorch
+from jaxconv.sources.quantized import QUANTIZATION_FILES, join_quantized, split_config
 from jaxconv.sources.safetensors import check_tensor_count, read_safetensors
 
 

@@ -11,6 +11,7 @@ from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from jaxconv.errors import JaxconvError
 from jaxconv.files import read_settings
 from jaxconv.sources.folder import FORMATS, SETTINGS_FILES, weight_files
+from jaxconv.sources.quantized import split_config
 from jaxconv.sources.tokenizer import FILE_PATTERNS
 
 
@@ -18,7 +19,8 @@ def download(source: str, check_config: Callable[[Mapping[str, Any]], object]) -
     """The cached folder of `owner/name` or `owner/name@revision`, named after its commit."""
     repository, _, revision = source.partition("@")
     folder = _snapshot(repository, revision or None, [*SETTINGS_FILES, *FILE_PATTERNS])
-    check_config(read_settings(folder / "config.json"))  # before gigabytes are downloaded
+    config, _ = split_config(folder, read_settings(folder / "config.json"))
+    check_config(config)  # before gigabytes are downloaded
     for kind in FORMATS:
         if (folder / kind.index).exists():
             names = list(weight_files(folder, [kind.index])[1])

@@ -1,0 +1,47 @@
+"""Integers packed lowest bit first, as GPTQ, AWQ and compressed-tensors store them."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxconv_kernels.fusion import materialize
+from jaxconv_kernels.packing import interleave
+
+
+def unpack_rows(stream: jax.Array, bits: int) -> jax.Array:
+    """Each row of bytes as int8 codes. A field holds its code plus `2**(bits-1)`."""
+    rows, size = len(stream), math.lcm(bits, 8) // 8
+    groups = jnp.pad(stream, [(0, 0), (0, -stream.shape[1] % size)]).reshape(-1, size)
+
+    def field(start: int) -> jax.Array:
+        byte, shift = divmod(start, 8)
+        low = groups[:, byte] >> shift
+        return low | groups[:, byte + 1] << 8 - shift if shift + bits > 8 else low
+
+    fields = interleave([field(start) for start in range(0, 8 * size, bits)])
+    return materialize(centre(fields, bits)).reshape(rows, -1)
+
+
+def centre(fields: jax.Array, bits: int) -> jax.Array:
+    """The int8 codes for the lowest `bits` of unsigned fields."""
+    masked = fields.astype(jnp.uint8) & np.uint8(2**bits - 1)
+    return (masked - np.uint8(2 ** (bits - 1))).astype(jnp.int8)
+
+
+def zero_points(
+    words: jax.Array, following: jax.Array, shifts: jax.Array, bits: int, *, less_one: bool
+) -> jax.Array:
+    """The code that starts `shifts` bits into each uint32 word, and may run into the next.
+
+    `less_one` undoes the subtraction of GPTQ's first format. That was made on whole words where
+    fields do not straddle them, so a zero point of 0 has borrowed from its neighbour.
+    """
+    straddles = 32 % bits != 0
+    if less_one and not straddles:
+        words += np.uint32(0xFFFFFFFF // (2**bits - 1))
+    fields = words >> shifts
+    if straddles:
+        fields = (fields | following << 1 << 31 - shifts) + np.uint32(less_one)
+    return centre(fields, bits)
