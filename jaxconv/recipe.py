@@ -60,6 +60,7 @@ class Recipe:
     head_block: int | None = None
     embed_bits: int | None = None
     separate_embed: bool | None = None
+    runtime: str | None = None
     rules: tuple[Rule, ...] = ()
 
     @classmethod
@@ -84,6 +85,10 @@ class Recipe:
         options = _given({name: getattr(self, name) for name in _OPTIONS})
         rules = [{"match": rule.match, **_given(asdict(rule.settings))} for rule in self.rules]
         return options | ({"rule": rules} if rules else {})
+
+    @property
+    def legacy(self) -> bool:
+        return self.runtime == "3.4"
 
     @property
     def general(self) -> Settings:
@@ -111,6 +116,9 @@ def check_options(options: Mapping[str, Any], known: Collection[str], where: str
             raise JaxconvError(f"{where}: unknown key `{spelling}`; {hint}")
         if name in _SWITCHES:
             valid, wanted = isinstance(value, bool), "true or false"
+        elif name == "runtime":
+            value = str(value)  # TOML takes an unquoted 3.4 for a number
+            valid, wanted = value in ("3.6", "3.4"), "3.6 or 3.4"
         elif name in _CHOICES:
             valid = type(value) is int and value in _CHOICES[name]
             wanted = "one of " + ", ".join(map(str, _CHOICES[name]))

@@ -14,8 +14,7 @@ from jaxconv.manifest import MANIFEST, render_manifest
 from jaxconv.model.binding import bind
 from jaxconv.recipe import Recipe
 from jaxconv.reports import Conversion, bits_per_weight
-from jaxconv.sources.locate import open_checkpoint
-from jaxconv.sources.tokenizer import load_tokenizer
+from jaxconv.sources.locate import open_checkpoint, source_tokenizer
 from jaxconv.targets.mnn.plan import plan_mnn
 from jaxconv.targets.mnn.tokenizer import encode_tokenizer
 
@@ -35,6 +34,7 @@ def convert(
     embed_bits: int | None = None,
     separate_embed: bool | None = None,
     recipe: str | Path | None = None,
+    runtime: str | None = None,
     device: str = "auto",
     dry_run: bool = False,
     force: bool = False,
@@ -57,12 +57,15 @@ def convert(
         "head_block": head_block,
         "embed_bits": embed_bits,
         "separate_embed": separate_embed,
+        "runtime": runtime,
     }
     chosen = Recipe.load(None if recipe is None else Path(recipe).expanduser(), options)
     checkpoint = open_checkpoint(source, check_config=identify)
     model = bind(checkpoint)
     tokenizer = encode_tokenizer(
-        load_tokenizer(checkpoint.folder, checkpoint.config), model.architecture.vocabulary
+        source_tokenizer(checkpoint, model.family.chat),
+        model.architecture.vocabulary,
+        legacy=chosen.legacy,
     )
     make_plan = partial(plan_mnn, checkpoint, model, tokenizer, chosen)
     plan = make_plan()

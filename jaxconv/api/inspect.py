@@ -16,7 +16,11 @@ def inspect(path: str | Path) -> Inspection:
     place, manifest = model_folder(path), None
     if MnnFolder.is_at(place):
         kind, manifest = "mnn", read_manifest(place)
-        tensors = [stored.info for stored in MnnFolder.open(place).contents()]
+        # Several operators can read one record.
+        records: dict[object, TensorInfo] = {}
+        for found in MnnFolder.open(place).contents():
+            records.setdefault((found.info.file, found.info.offset), found.info)
+        tensors = list(records.values())
     else:
         if place.is_file():
             stored = read_safetensors(place)

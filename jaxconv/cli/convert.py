@@ -30,6 +30,9 @@ def convert(
         bool | None, _scheme("Give a tied embedding its own file.", "--separate-embed")
     ] = None,
     recipe: Annotated[Path | None, _scheme("TOML: these options and per-tensor rules.")] = None,
+    runtime: Annotated[
+        str | None, typer.Option(help="The oldest MNN to load it: 3.6 or 3.4.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, gpu or tpu.")] = "auto",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan only.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier output.")] = False,
@@ -51,6 +54,7 @@ def convert(
             embed_bits=embed_bits,
             separate_embed=separate_embed,
             recipe=recipe,
+            runtime=runtime,
             device=device,
             dry_run=dry_run,
             force=force,

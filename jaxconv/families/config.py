@@ -16,15 +16,23 @@ class Config:
     """A key that is absent takes its default. A key that is null stays null, as in transformers."""
 
     def __init__(
-        self, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None, scope: str = ""
+        self,
+        values: Mapping[str, Any],
+        defaults: Mapping[str, Any] | None = None,
+        scope: str = "",
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
-        self._values = {**(defaults or {}), **values}
+        """`aliases` gives the key that `values` has for one that is asked for."""
+        self._values = values
+        self._defaults = defaults or {}
         self._scope = scope
+        self._aliases = aliases or {}
         self._read: set[str] = set()
 
     def get(self, key: str) -> Any:
-        self._read.add(key)
-        return self._values.get(key)
+        own = self._aliases.get(key, key)
+        self._read |= {key, own}
+        return self._values.get(own, self._defaults.get(key))
 
     def has(self, key: str) -> bool:
         return self.get(key) is not None
@@ -53,6 +61,9 @@ class Config:
 
         return list(self._checked(key, None, f"a list of {count} positive numbers", valid))
 
+    def sequence(self, key: str) -> list[Any]:
+        return list(self._checked(key, [], "a list", lambda value: isinstance(value, list)))
+
     def table(self, key: str) -> dict[str, Any]:
         return dict(self._checked(key, {}, "an object", lambda value: isinstance(value, dict)))
 
@@ -60,7 +71,8 @@ class Config:
         wanted = "one of " + ", ".join(choices)
         return choices[self._checked(key, None, wanted, lambda value: str(value) in choices)]
 
-    def layers(self, key: str = "num_hidden_layers") -> range:
+    def layers(self) -> range:
+        key = "num_hidden_layers"
         if self.size(key) > MAX_LAYERS:
             raise self.error(key, f"is over the limit of {MAX_LAYERS} layers")
         return range(self.size(key))
@@ -68,8 +80,13 @@ class Config:
     def unread(self) -> dict[str, Any]:
         return {key: value for key, value in self._values.items() if key not in self._read}
 
+    def refuse_unread(self, *harmless: str) -> None:
+        for key, value in self.unread().items():
+            if key not in harmless and value is not None:
+                raise self.error(key, "is not implemented")
+
     def error(self, key: str, problem: str) -> JaxconvError:
-        value = self._values.get(key)
+        value, key = self.get(key), self._aliases.get(key, key)
         shown = "" if value is None else f" = {value!r:.80}"
         return JaxconvError(f"config.json: `{self._scope}{key}`{shown} {problem}")
 

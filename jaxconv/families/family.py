@@ -5,27 +5,31 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jaxconv.families.architecture import ATTENTION_NORM, MLP_NORM, Architecture
+from jaxconv.families.chat_formats import ChatFormat
 from jaxconv.families.config import Config
+
+_LLAMA_NORMS = {ATTENTION_NORM: "input_layernorm", MLP_NORM: "post_attention_layernorm"}
 
 
 @dataclass(frozen=True)
 class Names:
-    """A checkpoint's module names. The defaults are Llama's."""
+    """A checkpoint's module names. The defaults are Llama's.
 
-    base: str = "model."
-    """Prefix of all but the head. A checkpoint saved without a head may omit it."""
-    embedding: str = "embed_tokens"
-    layers: str = "layers"
-    norm: str = "norm"
+    A checkpoint that was saved without its head may omit the first part of each name.
+    """
+
+    embedding: str = "model.embed_tokens"
+    layers: str = "model.layers"
+    norm: str = "model.norm"
     head: str = "lm_head"
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """From our name to the checkpoint's, for modules inside a layer."""
+    """From our name to the checkpoint's, inside a layer. Modules given one name are fused: they
+    are its rows, in the decoder's order (query, key, value; gate, up)."""
+    by_head: bool = False
+    """Fused attention rows go query, key, value for one head, then for the next."""
 
     def in_layer(self, module: str) -> str:
         return self.renamed.get(module) or _LLAMA_NORMS.get(module, module)
-
-
-_LLAMA_NORMS = {ATTENTION_NORM: "input_layernorm", MLP_NORM: "post_attention_layernorm"}
 
 
 @dataclass(frozen=True)
@@ -34,3 +38,11 @@ class Family:
     defaults: Mapping[str, Any]
     """Values of the keys that a config may omit."""
     names: Names = field(default_factory=Names)
+    chat: ChatFormat | None = None
+    """For checkpoints without a template."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """From the Llama key that the shared readers ask for to the family's own."""
+
+
+def fused(name: str, *modules: str) -> dict[str, str]:
+    return dict.fromkeys(modules, name)

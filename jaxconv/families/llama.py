@@ -1,15 +1,16 @@
 """Llama, whose config keys most other families share, and Mistral."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import Activation, Architecture, Attention, Layer, Mlp, Norm
 from jaxconv.families.config import Config
 from jaxconv.families.family import Family
 from jaxconv.families.rope import read_rope
 
-ACTIVATIONS: dict[str, Activation] = {
+_ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
     "gelu": "gelu",
@@ -39,19 +40,26 @@ DEFAULTS: dict[str, Any] = {
 }
 
 
-def llama_layer(config: Config, **attention: Any) -> Layer:
-    """A layer from Llama's keys. Keywords set further fields of its `Attention`."""
-    heads = config.size("num_attention_heads")
-    kv_heads = config.size("num_key_value_heads", heads)
-    if heads % kv_heads:
-        raise config.error("num_key_value_heads", f"does not divide the {heads} attention heads")
-    head_dim = config.size("head_dim", config.size("hidden_size") // heads)
+def activation(config: Config) -> Activation:
+    return config.choice("hidden_act", _ACTIVATIONS)
+
+
+def head_dim(config: Config) -> int:
+    return config.size("head_dim", config.size("hidden_size") // config.size("num_attention_heads"))
+
+
+def llama_layer(config: Config, *, mlp: Mlp | None = None, **attention: Any) -> Layer:
+    """A layer from Llama's keys. Other keywords are fields of `Attention`, and take precedence."""
+    heads = attention.setdefault("heads", config.size("num_attention_heads"))
+    kv_heads = attention.setdefault("kv_heads", config.size("num_key_value_heads", heads))
+    if not kv_heads or heads % kv_heads:
+        raise JaxconvError(f"config.json: {kv_heads} key heads do not divide {heads} query heads")
     if "rope" not in attention:
-        attention["rope"] = read_rope(config, head_dim)
+        attention["rope"] = read_rope(config, head_dim(config))
     return Layer(
         Norm(config.number("rms_norm_eps")),
-        Attention(heads, kv_heads, head_dim, **attention),
-        Mlp(config.size("intermediate_size"), config.choice("hidden_act", ACTIVATIONS)),
+        Attention(head_dim=head_dim(config), **attention),
+        mlp or Mlp(config.size("intermediate_size"), activation(config)),
     )
 
 
@@ -66,36 +74,28 @@ def stack(config: Config, layers: Layer | Sequence[Layer], **switches: Any) -> A
     )
 
 
-def sliding_layers(config: Config, default: Sequence[bool]) -> Sequence[bool]:
-    """Which layers have a window: those that `layer_types` says, or else the family's default."""
-    kinds = config.get("layer_types")
-    if kinds is None:
-        return default
-    known = ("full_attention", "sliding_attention")
-    if (
-        not isinstance(kinds, list)
-        or len(kinds) != len(default)
-        or any(k not in known for k in kinds)
-    ):
-        raise config.error("layer_types", f"must give each layer {' or '.join(known)}")
-    return [kind == "sliding_attention" for kind in kinds]
-
-
 def with_windows(
-    config: Config, layer: Layer, window: int | None, first: int = 0
+    config: Config,
+    layer: Layer,
+    window: int | None,
+    slides: Callable[[int], bool] = lambda index: True,
 ) -> Sequence[Layer]:
-    """Copies of `layer`. Unless the config lists them, those from `first` on have the window."""
-    sliding = sliding_layers(config, [bool(window) and i >= first for i in config.layers()])
-    if any(sliding) and window is None:
+    """Copies of `layer`. Those that `layer_types` says, or else that `slides`, have the window."""
+    full, sliding = "full_attention", "sliding_attention"
+    usual = [sliding if window and slides(index) else full for index in config.layers()]
+    kinds = config.sequence("layer_types") or usual
+    if len(kinds) != len(usual) or any(kind not in (full, sliding) for kind in kinds):
+        raise config.error("layer_types", f"must give each layer {full} or {sliding}")
+    if sliding in kinds and window is None:
         raise config.error("layer_types", "has sliding layers, but no sliding window is in use")
     windowed = replace(layer, attention=replace(layer.attention, window=window))
-    return [windowed if slides else layer for slides in sliding]
+    return [windowed if kind == sliding else layer for kind in kinds]
 
 
 def read_llama(config: Config) -> Architecture:
+    mlp = Mlp(config.size("intermediate_size"), activation(config), config.flag("mlp_bias"))
     bias = config.flag("attention_bias")
-    layer = llama_layer(config, qkv_bias=bias, output_bias=bias)
-    return stack(config, replace(layer, mlp=replace(layer.mlp, bias=config.flag("mlp_bias"))))
+    return stack(config, llama_layer(config, mlp=mlp, qkv_bias=bias, output_bias=bias))
 
 
 def _read_mistral(config: Config) -> Architecture:

@@ -1,19 +1,33 @@
 """From a config to its family and architecture."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxconv.errors import JaxconvError
-from jaxconv.families import llama, qwen
+from jaxconv.families import chatglm, gemma, gpt_neox, llama, llama_relatives, openelm, phi, qwen
 from jaxconv.families.architecture import Architecture
 from jaxconv.families.config import Config
 from jaxconv.families.family import Family
 
-FAMILIES = {
+# Where one type covers several layouts, a function picks the family.
+FAMILIES: dict[str, Family | Callable[[Config], Family]] = {
+    "baichuan": llama_relatives.baichuan,
+    "chatglm": chatglm.chatglm,
+    "gemma2": gemma.GEMMA2,
+    "gemma3_text": gemma.GEMMA3,
+    "gpt_neox": gpt_neox.GPT_NEOX,
+    "internlm": llama_relatives.INTERNLM,
     "llama": llama.LLAMA,
     "mistral": llama.MISTRAL,
+    "mobilellm": llama_relatives.MOBILELLM,
+    "openelm": openelm.OPENELM,
+    "phi": phi.phi,
+    "phi-msft": phi.PHI_MSFT,
+    "phi3": phi.PHI3,
+    "qwen": qwen.QWEN,
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
+    "qwen3_moe": qwen.QWEN3_MOE,
 }
 
 # Keys that change the arithmetic in some model's code, each with the values that change nothing.
@@ -28,6 +42,8 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
             "final_logit_softcapping",
             "layer_sharing",
             "parallel_attn",
+            "pre_seq_len",
+            "quantization_bit",
             "quantization_config",
             "rope_interleaved",
             "use_bidirectional_attention",
@@ -68,8 +84,9 @@ def identify(values: Mapping[str, Any]) -> tuple[Family, Architecture]:
             f"config.json: `model_type` = {model_type!r} is not supported; "
             f"the supported ones are {', '.join(sorted(FAMILIES))}"
         )
-    family = FAMILIES[model_type]
-    config = Config(values, family.defaults)
+    entry = FAMILIES[model_type]
+    family = entry if isinstance(entry, Family) else entry(Config(values))
+    config = Config(values, family.defaults, aliases=family.aliases)
     architecture = family.read(config)
     for key, value in config.unread().items():
         if key in _NEUTRAL and value is not None and value not in _NEUTRAL[key]:

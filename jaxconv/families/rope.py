@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from jaxconv.errors import JaxconvError
 from jaxconv.families.config import Config
 
 _MAX_CHANNELS = 4096
@@ -16,6 +17,13 @@ class Stretch:
 
     length: int
     factor: float
+
+
+@dataclass(frozen=True)
+class Doubling:
+    """Qwen's dynamic NTK scaling: the base steps up past `length` tokens, and at each doubling."""
+
+    length: int
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,11 @@ class Rope:
 
     frequencies: tuple[float, ...]
     amplitude: float = 1.0
-    long_context: Stretch | LongFrequencies | None = None
+    long_context: Stretch | Doubling | LongFrequencies | None = None
+    axes: int = 1
+    """The frequencies are shared out in order among this many kinds of position."""
+    stored_order: tuple[int, ...] | None = None
+    """Where the checkpoint has each of a head's channels, if it pairs them in another way."""
 
     @property
     def channels(self) -> int:
@@ -40,13 +52,22 @@ class Rope:
 
 
 def frequencies(base: float, channels: int) -> tuple[float, ...]:
+    if channels % 2 or not 4 <= channels <= _MAX_CHANNELS:
+        raise JaxconvError(f"config.json: `head_dim` gives RoPE {channels} channels to pair up")
     return tuple(base ** (-index / channels) for index in range(0, channels, 2))
 
 
-def read_rope(config: Config, head_dim: int, *, partial: bool = False) -> Rope:
+def read_rope(
+    config: Config,
+    head_dim: int,
+    *,
+    partial: bool = False,
+    renamed: Mapping[str, str] | None = None,
+) -> Rope:
     """The RoPE of a config in either of transformers' spellings.
 
-    `partial` says whether the family can turn only some of each head's channels.
+    `partial` says whether the family can turn only some of each head's channels, and `renamed`
+    gives the usual names of scalings that it calls something else.
     """
     old, new = config.table("rope_scaling"), config.table("rope_parameters")
     shared = {key: config.get(key) for key in ("rope_theta", "partial_rotary_factor")}
@@ -54,7 +75,11 @@ def read_rope(config: Config, head_dim: int, *, partial: bool = False) -> Rope:
     # With both spellings, transformers reads the old one and silently loses the new one's base.
     if old and new.get("rope_theta") not in (None, (shared | old)["rope_theta"]):
         raise config.error("rope_scaling", "conflicts with `rope_parameters`; keep one of them")
-    return build_rope(config, shared | (old or new), scope, head_dim, partial=partial)
+    values = shared | (old or new)
+    kind = str(values.get("rope_type", values.get("type")))
+    if renamed and kind in renamed:
+        values["rope_type"] = renamed[kind]
+    return build_rope(config, values, scope, head_dim, partial=partial)
 
 
 def build_rope(
@@ -65,14 +90,10 @@ def build_rope(
     if fraction > 1 or (fraction < 1 and not partial):
         raise rope.error("partial_rotary_factor", "is not implemented for this family")
     channels = int(head_dim * fraction)
-    if channels % 2 or not 4 <= channels <= _MAX_CHANNELS:
-        raise config.error("head_dim", f"gives RoPE {channels} channels, which it cannot turn")
     if rope.number("rope_theta") <= 1:
         raise rope.error("rope_theta", "must be above 1")
     result = rope.choice("rope_type", _KINDS)(config, rope, channels)
-    for key, value in rope.unread().items():
-        if key not in _WITHOUT_EFFECT and value is not None:
-            raise rope.error(key, "is not implemented")
+    rope.refuse_unread("type", "original_max_position_embeddings", "finetuned")
     return result
 
 
@@ -173,4 +194,3 @@ _KINDS: dict[str, Callable[[Config, Config, int], Rope]] = {
     "longrope": _longrope,
     "su": _longrope,
 }
-_WITHOUT_EFFECT = ("type", "original_max_position_embeddings", "finetuned")

@@ -1,6 +1,7 @@
 """Matching a checkpoint's tensors to what its architecture needs, with none left over."""
 
 import re
+from functools import cache
 
 import numpy as np
 
@@ -15,13 +16,15 @@ from jaxconv.families.architecture import (
 )
 from jaxconv.families.family import Names
 from jaxconv.families.registry import identify
+from jaxconv.model.adjusted import plus_one, unit_rows
 from jaxconv.model.checkpoint import Checkpoint
-from jaxconv.model.model import Model
+from jaxconv.model.fused import Placement, placements, unstack_experts
+from jaxconv.model.model import Model, Origin
 from jaxconv.model.tensor import Tensor
 
 # Values that some versions of a model's code saved, but that follow from the config.
 _BUFFER = re.compile(
-    r"\.(inv_freq|cos_cached|sin_cached|masked_bias|position_ids|causal_mask"
+    r"\.(inv_freq|cos_cached|sin_cached|masked_bias|position_ids|causal_mask|future_mask"
     r"|(attn|attention|self_attn)\.bias)$"
 )
 _FLOATS = (None, "bfloat16", "float16", "float32")
@@ -38,46 +41,65 @@ def bind(checkpoint: Checkpoint) -> Model:
         raise JaxconvError(
             f"tensor {unused[0]}{others} has no place in the model that config.json describes"
         )
-    return Model(family, architecture, binder.weights, binder.biases)
+    return Model(family, architecture, binder.weights, binder.biases, binder.origins)
 
 
 class _Binder:
     def __init__(self, checkpoint: Checkpoint, names: Names, architecture: Architecture) -> None:
-        self.tensors = checkpoint.tensors
+        self.tensors = unstack_experts(checkpoint.tensors)
         self.names = names
         self.architecture = architecture
-        self.base = names.base if any(n.startswith(names.base) for n in self.tensors) else ""
+        root = names.layers.partition(".")[0] + "."
+        self.omitted = "" if any(name.startswith(root) for name in self.tensors) else root
         self.unused = dict.fromkeys(self.tensors)
         self.weights: dict[str, Tensor] = {}
         self.biases: dict[str, Tensor] = {}
+        self.origins: dict[str, Origin] = {}
 
     def bind_all(self) -> None:
         names, architecture = self.names, self.architecture
         table = (architecture.vocabulary, architecture.hidden)
-        embedding, head = self.base + names.embedding, names.head
+        # transformers 5 saves every family's head under Llama's name.
+        embedding, head = self._first(names.embedding), self._first(names.head, HEAD)
         if architecture.tied:
             # Like transformers, let either tensor stand in for the other.
             embedding, head = self._first(embedding, head), self._first(head, embedding)
 
-        self._bind(Module(EMBEDDING, table), embedding)
+        self._bind_whole(Module(EMBEDDING, table), embedding)
+        placed = cache(lambda layer: placements(layer, architecture.hidden, names))
         for index, layer in enumerate(architecture.layers):
-            for module in layer.modules(architecture.hidden):
-                source = f"{self.base}{names.layers}.{index}.{names.in_layer(module.name)}"
-                self._bind(module, source, layer_scope(index))
-        self._bind(
-            architecture.norm.module(FINAL_NORM, architecture.hidden), self.base + names.norm
-        )
-        self._bind(Module(HEAD, table), head)
-        if architecture.tied and _same_values(self.weights[HEAD], self.weights[EMBEDDING]):
+            prefix = f"{names.layers}.{index // architecture.repeats}.".removeprefix(self.omitted)
+            for placement in placed(layer):
+                self._bind(placement, layer_scope(index), prefix)
+        norm = architecture.norm.module(FINAL_NORM, architecture.hidden)
+        self._bind_whole(norm, self._first(names.norm))
+        self._bind_whole(Module(HEAD, table), head)
+        if architecture.head_bias:
+            self.biases[HEAD] = self._use(f"{names.head}.bias", table[:1])
+
+        if architecture.unit_head:
+            self.weights[HEAD] = unit_rows(self.weights[HEAD])
+        elif architecture.tied and _same_values(self.weights[HEAD], self.weights[EMBEDDING]):
             self.weights[HEAD] = self.weights[EMBEDDING]
 
     def _first(self, *sources: str) -> str:
-        return next((name for name in sources if f"{name}.weight" in self.tensors), sources[0])
+        spelled = [source.removeprefix(self.omitted) for source in sources]
+        return next((name for name in spelled if f"{name}.weight" in self.tensors), spelled[0])
 
-    def _bind(self, module: Module, source: str, scope: str = "") -> None:
-        self.weights[scope + module.name] = self._use(f"{source}.weight", module.shape)
+    def _bind_whole(self, module: Module, source: str) -> None:
+        self._bind(Placement(module, source, module.shape[0]))
+
+    def _bind(self, placement: Placement, scope: str = "", prefix: str = "") -> None:
+        module, source, rows = placement.module, prefix + placement.source, placement.rows
+        name = scope + module.name
+        weight = self._use(f"{source}.weight", (placement.total, *module.shape[1:]))
+        if len(module.shape) == 1 and self.architecture.norm.plus_one:
+            weight = plus_one(weight)
+        self.weights[name] = weight if rows is None else weight.take(rows)
+        self.origins[name] = Origin(source, rows)
         if module.bias:
-            self.biases[scope + module.name] = self._use(f"{source}.bias", module.shape[:1])
+            bias = self._use(f"{source}.bias", (placement.total,))
+            self.biases[name] = bias if rows is None else bias.take(rows)
 
     def _use(self, name: str, shape: tuple[int, ...]) -> Tensor:
         if name not in self.tensors:
@@ -98,11 +120,13 @@ def _same_values(first: Tensor, second: Tensor) -> bool:
         return True
     if first.decoder != second.decoder:
         return False
-    step = max(_COMPARED_AT_ONCE // first.columns, 1)
+    step = max(_COMPARED_AT_ONCE // first.columns // 8, 1) * 8
     for start in range(0, first.rows, step):
         stop = min(start + step, first.rows)
         for a, b in zip(first.read(start, stop), second.read(start, stop), strict=True):
             # Comparing bytes is many times faster than comparing 16-bit floats.
-            if a.tobytes() != b.tobytes() and (a.astype(np.float32) != b.astype(np.float32)).any():
+            if a.tobytes() != b.tobytes() and not (
+                a.dtype != b.dtype and np.array_equal(a.astype(np.float64), b.astype(np.float64))
+            ):
                 return False
     return True

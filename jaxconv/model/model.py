@@ -1,7 +1,7 @@
 """A checkpoint's tensors under the decoder's own names."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,16 @@ from jaxconv.families.architecture import EMBEDDING, HEAD, Architecture
 from jaxconv.families.family import Family
 from jaxconv.model.tensor import Tensor
 
+Order = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Origin:
+    source: str
+    """The checkpoint's name for the module, without `.weight`."""
+    rows: Sequence[int] | None = None
+    """Which of its rows, in which order. None is all of them."""
+
 
 @dataclass(frozen=True)
 class Model:
@@ -19,6 +29,13 @@ class Model:
     weights: Mapping[str, Tensor]
     """By module name, such as `layers.0.mlp.up_proj`, in the order of the forward pass."""
     biases: Mapping[str, Tensor]
+    origins: Mapping[str, Origin]
+    row_orders: Mapping[str, Order] = field(default_factory=dict)
+    """Modules reordered since binding: row i is the origin's row `order[i]`."""
+    column_orders: Mapping[str, Order] = field(default_factory=dict)
+    """Likewise for columns."""
+    gathered: frozenset[str] = frozenset()
+    """Those of `column_orders` whose input the forward pass must reorder to match."""
 
     @property
     def tied(self) -> bool:
@@ -30,10 +47,17 @@ class Model:
     def bias(self, module: str) -> NDArray[np.float32] | None:
         return _vector(self.biases[module]) if module in self.biases else None
 
+    def input_order(self, module: str) -> Order | None:
+        return self.column_orders[module] if module in self.gathered else None
+
 
 def _vector(tensor: Tensor) -> NDArray[np.float32]:
-    (stored,) = tensor.read(0, tensor.rows)
-    values = stored.astype(np.float32).reshape(-1)
+    if tensor.dtype:
+        values = tensor.read(0, tensor.rows)[0].astype(np.float32).reshape(-1)
+    else:
+        from jaxconv.model.loading import load  # imports JAX
+
+        values = np.asarray(load(tensor))
     if not np.isfinite(values).all():
         raise not_finite(tensor)
     return values

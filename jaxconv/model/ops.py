@@ -1,14 +1,15 @@
 """The operations that the forward pass is written against."""
 
+from collections.abc import Callable
 from typing import Literal, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxconv.families.architecture import Attention, Norm
+from jaxconv.families.architecture import Attention, Experts, Norm
 
 Function = Literal[
-    "silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh", "cos", "sin", "exp", "log"
+    "silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh", "cos", "sin", "exp", "log", "ceil"
 ]
 
 
@@ -32,8 +33,8 @@ class Ops(Protocol[Value]):
 
     def constant(self, row: NDArray[np.float32]) -> Value: ...
 
-    def positions(self) -> Value:
-        """Each token's position, as one channel."""
+    def positions(self, axis: int) -> Value:
+        """Each token's position, as one channel. Most models have only axis 0."""
 
     def length(self) -> Value:
         """The number of tokens so far, the new ones included."""
@@ -54,3 +55,8 @@ class Ops(Protocol[Value]):
 
     def attend(self, query: Value, key: Value, value: Value, attention: Attention) -> Value:
         """Add the keys and values to the layer's cache, and attend over it."""
+
+    def experts(
+        self, x: Value, scores: Value, experts: Experts, run: Callable[["Ops[Value]", Value], Value]
+    ) -> Value:
+        """Route by `scores`. `run` is given operations that take MLP names for one expert's."""

@@ -1,36 +1,57 @@
 """The angles of rotary position embeddings."""
 
+import math
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
-from jaxconv.families.rope import LongFrequencies, Rope, Stretch
+from jaxconv.families.rope import Doubling, LongFrequencies, Rope, Stretch
 from jaxconv.model.ops import Ops, Value
 
 
 def rotation(ops: Ops[Value], rope: Rope) -> tuple[Value, Value]:
     """The cosine and sine for each token and channel."""
-    angles = ops.positions() * _frequencies(ops, rope)
+    angles = _positions(ops, rope) * _frequencies(ops, rope)
     cos, sin = ops.apply("cos", angles), ops.apply("sin", angles)
     return (cos, sin) if rope.amplitude == 1 else (cos * rope.amplitude, sin * rope.amplitude)
 
 
+def _both_halves(ops: Ops[Value], values: Sequence[float]) -> Value:
+    return ops.constant(np.array([*values, *values], np.float32))
+
+
+def _positions(ops: Ops[Value], rope: Rope) -> Value:
+    if rope.axes == 1:
+        return ops.positions(0)
+    pairs = len(rope.frequencies)
+    shares = [[pair * rope.axes // pairs == a for pair in range(pairs)] for a in range(rope.axes)]
+    terms = (ops.positions(axis) * _both_halves(ops, share) for axis, share in enumerate(shares))
+    return reduce(operator.add, terms)
+
+
 def _frequencies(ops: Ops[Value], rope: Rope) -> Value:
-    def both_halves(values: Sequence[float]) -> Value:
-        return ops.constant(np.array([*values, *values], np.float32))
+    short = _both_halves(ops, rope.frequencies)
 
     def tokens_past(length: int) -> Value:
         return ops.apply("relu", ops.length() + -length)
 
-    short = both_halves(rope.frequencies)
+    def with_base_grown(growth: Value) -> Value:
+        pairs = len(rope.frequencies)
+        powers = _both_halves(ops, [-pair / (pairs - 1) for pair in range(pairs)])
+        return short * ops.apply("exp", ops.apply("log", growth) * powers)
+
     match rope.long_context:
         case Stretch(length, factor):
-            growth = tokens_past(length) * (factor / length) + 1
-            pairs = len(rope.frequencies)
-            powers = both_halves([-pair / (pairs - 1) for pair in range(pairs)])
-            return short * ops.apply("exp", ops.apply("log", growth) * powers)
+            return with_base_grown(tokens_past(length) * (factor / length) + 1)
+        case Doubling(length):
+            # Half a token short, so that no rounding error crosses a power of two.
+            ratio = (tokens_past(length) + (length - 0.5)) * (1 / length)
+            doublings = ops.apply("ceil", ops.apply("log", ratio) * (1 / math.log(2)))
+            return with_base_grown(ops.apply("exp", doublings * math.log(2)) * 2 + -1)
         case LongFrequencies(length, frequencies):
             is_short = ops.apply("relu", tokens_past(length) * -1 + 1)
-            return short * is_short + both_halves(frequencies) * (is_short * -1 + 1)
+            return short * is_short + _both_halves(ops, frequencies) * (is_short * -1 + 1)
         case None:
             return short

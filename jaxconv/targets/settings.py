@@ -1,8 +1,11 @@
 """Applying a recipe to a model's matrices, before any target fits the result to its format."""
 
+from dataclasses import replace
+
 from jaxconv.errors import JaxconvError
-from jaxconv.families.architecture import EMBEDDING, HEAD
+from jaxconv.families.architecture import EMBEDDING, HEAD, ROUTER
 from jaxconv.model.model import Model
+from jaxconv.model.tensor import Tensor
 from jaxconv.recipe import Recipe, Settings
 
 
@@ -23,14 +26,27 @@ def specific_settings(model: Model, recipe: Recipe) -> dict[str, Settings]:
         HEAD: Settings(recipe.head_bits, recipe.head_block),
         EMBEDDING: Settings(recipe.embed_bits),
     }
+    # Routers are tiny, and one flipped choice changes a token's whole path.
+    options |= {module: Settings(bits=16) for module in names if module.endswith(ROUTER)}
     nothing = Settings()
     return {
         module: recipe.specific(names[module], options.get(module, nothing)) for module in names
     }
 
 
+def following_source(settings: Settings, tensor: Tensor, quantized_source: bool) -> Settings:
+    """In a quantized source, what the user left open stays as the source has it."""
+    source = tensor.scheme
+    if source is None:
+        return settings.over(Settings(bits=16)) if quantized_source else settings
+    own = Settings(source.bits, source.block, source.symmetric)
+    if replace(settings, scale_bits=None).over(own) == own:
+        return settings.over(own)
+    return settings.over(Settings(source.bits))
+
+
 def _names(model: Model, module: str) -> tuple[str, ...]:
     if module == HEAD and model.tied:
         return (module,)  # the stored name is the embedding's
-    stored = model.weights[module].name
-    return module, stored, stored.removesuffix(".weight")
+    source = model.origins[module].source
+    return module, source, f"{source}.weight"

@@ -47,7 +47,7 @@ def test_every_spelling_of_rope_gives_the_same(spelling):
         ({"rms_norm_eps": float("nan")}, "`rms_norm_eps`"),
         ({"tie_word_embeddings": "false"}, "must be true or false"),
         ({"num_hidden_layers": 10**6}, "over the limit"),
-        ({"num_key_value_heads": 5}, "does not divide"),
+        ({"num_key_value_heads": 5}, "5 key heads do not divide"),
         ({"head_dim": 33}, "`head_dim`"),
         ({"rope_scaling": {"rope_type": "novel"}}, "`rope_scaling.rope_type` = 'novel'"),
         ({"rope_scaling": {"factor": 4}}, "needs a `rope_type`"),

@@ -40,13 +40,17 @@ class Tiny:
     """In float32, with exactly the saved values."""
 
     @classmethod
-    def build(cls, model_type, folder, dtype=torch.bfloat16, shard_size="1GB", **settings):
+    def build(
+        cls, model_type, folder, dtype=torch.bfloat16, shard_size="1GB", stacked=False, **settings
+    ):
         config = transformers.AutoConfig.for_model(model_type, **SIZES | settings)
         model = transformers.AutoModelForCausalLM.from_config(
             config, attn_implementation="eager", dtype=torch.float32
         ).eval()
         randomize(model, dtype)
-        copy.deepcopy(model).to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+        copy.deepcopy(model).to(dtype).save_pretrained(
+            folder, max_shard_size=shard_size, save_original_format=not stacked
+        )
         write_byte_level(folder)
         return cls(folder, model)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxconv.model.model import Model
+from jaxconv.families.architecture import Architecture
 from jaxconv.targets.mnn.layout import WEIGHT_FILE
 
 CONFIG_FILE, MODEL_CONFIG_FILE, GRAPH_FILE = "config.json", "llm_config.json", "llm.mnn"
@@ -17,7 +17,9 @@ _SAMPLING = {
 }
 
 
-def runtime_config(generation: Mapping[str, Any], tokenizer_file: str) -> dict[str, Any]:
+def runtime_config(
+    architecture: Architecture, generation: Mapping[str, Any], tokenizer_file: str
+) -> dict[str, Any]:
     """The settings that a user may change. Sampling follows the model's maker."""
     sampling = _SAMPLING | {
         key: value
@@ -31,7 +33,7 @@ def runtime_config(generation: Mapping[str, Any], tokenizer_file: str) -> dict[s
         "tokenizer_file": tokenizer_file,
         "backend_type": "cpu",
         "thread_num": 4,
-        "precision": "low",
+        "precision": "high" if _needs_float32(architecture) else "low",
         "memory": "low",
         "sampler_type": "greedy" if generation.get("do_sample") is False else "mixed",
         "mixed_samplers": ["penalty"] * (sampling["repetition_penalty"] != 1) + samplers,
@@ -39,16 +41,36 @@ def runtime_config(generation: Mapping[str, Any], tokenizer_file: str) -> dict[s
     }
 
 
-def model_config(model: Model) -> dict[str, Any]:
+def model_config(architecture: Architecture) -> dict[str, Any]:
     """The facts that the graph depends on."""
-    architecture = model.architecture
     config = {
         "hidden_size": architecture.hidden,
         "layer_nums": len(architecture.layers),
-        "attention_mask": "float",
+        "attention_mask": "glm" if architecture.prefix else "float",
         "attention_type": "full",
     }
-    if architecture.window:
+    if window := mask_window(architecture):
         # Even when every layer slides: under "sliding", the runtime never applies the window.
-        config |= {"attention_type": "mix", "sliding_window": architecture.window}
+        config |= {"attention_type": "mix", "sliding_window": window}
     return config
+
+
+def mask_window(architecture: Architecture) -> int | None:
+    """The window to ask for. Soft caps ask for an endless one, only to be given a whole mask."""
+    return architecture.window or (2**30 if _has_soft_cap(architecture) else None)
+
+
+def runtime_notes(architecture: Architecture) -> list[str]:
+    if _has_soft_cap(architecture):
+        return ["attention with a soft cap runs on MNN's CPU back end only, and slows with length"]
+    return []
+
+
+def _has_soft_cap(architecture: Architecture) -> bool:
+    return any(layer.attention.soft_cap for layer in architecture.layers)
+
+
+def _needs_float32(architecture: Architecture) -> bool:
+    """Under "low", phones compute in float16. ALiBi's scores grow with position."""
+    alibi = any(layer.attention.rope is None for layer in architecture.layers)
+    return architecture.overflows_fp16 or alibi or _has_soft_cap(architecture)

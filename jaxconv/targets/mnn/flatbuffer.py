@@ -45,7 +45,7 @@ class _Writer:
         self._written: dict[tuple[str, str], int] = {}
 
     def value(self, kind: str, value: Any) -> int:
-        if kind in ("Net", "Op", "[Op]"):
+        if kind in ("Net", "Op", "[Op]", "SubGraphProto", "[SubGraphProto]"):
             return self._write(kind, value)
         key = (kind, repr(value))
         if key not in self._written:

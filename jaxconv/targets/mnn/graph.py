@@ -14,13 +14,14 @@ _PARAMETERS = {
     "Const": "Blob",
     "ConvertTensor": "TensorConvertInfo",
     "Convolution": "Convolution2D",
+    "MoE": "Extra",
     "Reduction": "ReductionParam",
     "ReLU": "Relu",
     "RoPE": "RoPEParam",
+    "Softmax": "Axis",
     "StridedSlice": "StridedSliceParam",
 }
-# Unless told, a norm takes the last axis of a packed tensor for its channels.
-_FORMATS = {"LayerNorm": "NC4HW4"}
+_SILU = {"opType": "SILU", "T": "DT_FLOAT"}
 _END = 2**30
 
 
@@ -35,7 +36,7 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """One output of an operator. Activations are [tokens, channels, 1, 1], packed as NC4HW4."""
+    """One output of an operator."""
 
     graph: "Graph"
     node: Node
@@ -45,9 +46,20 @@ class Value:
         return self.graph.binary("ADD", self, other)
 
     def __mul__(self, other: "Value | float") -> "Value":
-        if isinstance(other, Value) and (other.node.main or {}).get("opType") == "SILU":
+        if isinstance(other, Value) and other.node.main == _SILU and not self.graph.legacy:
             return self.graph.binary("MUL_SILU", self, other.node.inputs[0])
         return self.graph.binary("MUL", self, other)
+
+    def unary(self, operation: str) -> "Value":
+        return self.graph.add("UnaryOp", {"opType": operation, "T": "DT_FLOAT"}, self)
+
+    def relu(self) -> "Value":
+        return self.graph.add("ReLU", {"slope": 0.0}, self)
+
+    def padded(self, channels: int) -> "Value":
+        """With zeros added to the last of four axes."""
+        sides = self.graph.constant([[0, 0], [0, 0], [0, 0], [0, channels]])
+        return self.graph.add("Padding", None, self, sides)
 
     def sibling(self) -> "Value":
         """The operator's second output."""
@@ -68,8 +80,8 @@ class Value:
     def as_float(self) -> "Value":
         return self.graph.add("Cast", {"srcT": "DT_INT32", "dstT": "DT_FLOAT"}, self)
 
-    def pick(self, index: int, axis: int) -> "Value":
-        """One slice along an axis, which is dropped."""
+    def pick(self, index: ArrayLike, axis: int) -> "Value":
+        """Slices along an axis. A single index drops that axis."""
         constant = self.graph.constant
         return self.graph.add("GatherV2", None, self, constant(index), constant(axis))
 
@@ -86,7 +98,10 @@ class Value:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, legacy: bool, name: str = "") -> None:
+        """A `legacy` graph is for MNN 3.4."""
+        self.legacy = legacy
+        self.name = name
         self._nodes: list[Node] = []
         self._unnamed: dict[tuple[Any, ...], Node] = {}
 
@@ -115,6 +130,12 @@ class Graph:
         other = right if isinstance(right, Value) else self.constant(float(right))
         return self.add("BinaryOp", {"opType": operation}, left, other)
 
+    def subgraph(self, output: Value) -> dict[str, Any]:
+        """This graph inside another, from its one input to its last operator."""
+        nodes, tensors = self.finish(output)
+        ends = {"inputs": [0], "outputs": [len(tensors) - 1]}
+        return {"name": self.name, **ends, "tensors": tensors, "nodes": nodes}
+
     def finish(self, *outputs: Value) -> tuple[list[dict[str, Any]], list[str]]:
         """The operators that `outputs` need, in MNN's JSON form, and the names of their tensors."""
         needed = {output.node for output in outputs}
@@ -126,7 +147,7 @@ class Graph:
         tensors: list[str] = []
         first: dict[Node, int] = {}
         for node in filter(needed.__contains__, self._nodes):
-            name = node.name or f"/{node.type}_{len(operators)}"
+            name = node.name or f"{self.name}/{node.type}_{len(operators)}"
             first[node] = len(tensors)
             tensors += [name, *(f"{name}:{slot}" for slot in range(1, node.outputs))]
             operator: dict[str, Any] = {
@@ -135,8 +156,9 @@ class Graph:
                 "inputIndexes": [first[value.node] + value.slot for value in node.inputs],
                 "outputIndexes": list(range(first[node], len(tensors))),
             }
-            if node.type in _FORMATS:
-                operator["defaultDimentionFormat"] = _FORMATS[node.type]
+            # Unless told, a norm takes the last axis of a packed tensor for its channels.
+            if node.type == "LayerNorm" and not self.legacy:
+                operator["defaultDimentionFormat"] = "NC4HW4"
             if node.main is not None:
                 operator |= {"main_type": _PARAMETERS.get(node.type, node.type), "main": node.main}
             operators.append(operator)

@@ -1,6 +1,6 @@
 """Giving every tensor its place in the weight files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -12,7 +12,7 @@ from jaxconv.engine.floats import FloatEncoder
 from jaxconv.engine.plan import Encoder, Job, Piece
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD, KEY_NORM, QUERY_NORM
-from jaxconv.model.model import Model
+from jaxconv.model.model import Model, Origin
 from jaxconv.model.tensor import Tensor
 from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
@@ -20,12 +20,14 @@ from jaxconv.targets.mnn.records import BlockEncoder, Record
 
 WEIGHT_FILE = "llm.mnn.weight"
 MAX_MATRIX_WEIGHTS = 2**31 - 1
+# The order of the embedding lookup when it is a list, as before MNN 3.6.
+LOOKUP_KEYS = ("weight_offset", "alpha_offset", "alpha_size", "quant_bit", "quant_block")
 
 
 class Layout:
     """The jobs and pieces that fill the files, and what the graph and config need to read them."""
 
-    def __init__(self, model: Model, schemes: Mapping[str, Scheme]) -> None:
+    def __init__(self, model: Model, schemes: Mapping[str, Scheme], kept: Collection[str]) -> None:
         self.sizes = {WEIGHT_FILE: 0}
         self.jobs: list[Job] = []
         self.pieces: list[Piece] = []
@@ -33,9 +35,15 @@ class Layout:
         self.records: dict[str, Record] = {}
         self.norms: dict[str, list[int]] = {}
         self._model = model
+        self._kept = frozenset(kept)
+        placed: dict[tuple[Origin, Scheme], str] = {}
         for module, tensor in model.weights.items():
             if len(tensor.shape) == 2 and module != EMBEDDING:
-                self._place_linear(module, tensor, schemes[module])
+                # A layer that runs twice is stored once.
+                first = placed.setdefault((model.origins[module], schemes[module]), module)
+                if first == module:
+                    self._place_linear(module, tensor, schemes[module])
+                self.records[module] = self.records[first]
             # The RoPE operator takes its norms from the graph.
             elif len(tensor.shape) == 1 and not module.endswith((QUERY_NORM, KEY_NORM)):
                 self._place_norm(module, tensor)
@@ -59,7 +67,9 @@ class Layout:
         self.records[module] = record
         self.pieces.append(Piece(WEIGHT_FILE, start, record.header))
         offsets = (data,) if scheme.is_float else (data, scales)
-        self.jobs.append(Job(module, tensor, _encoder(record), WEIGHT_FILE, offsets))
+        self.jobs.append(
+            Job(module, tensor, _encoder(record, module in self._kept), WEIGHT_FILE, offsets)
+        )
         if has_bias:
             self._add_floats(bias, partial(self._model.bias, module))
 
@@ -71,7 +81,7 @@ class Layout:
 
         record = Record(tensor.rows, tensor.columns, scheme, 0, False)
         _, data, scales, _ = record.parts()
-        encoder, label = _encoder(record), str(scheme)
+        encoder, label = _encoder(record, EMBEDDING in self._kept), str(scheme)
         file = "embeddings_fp16.bin" if scheme.is_float else f"embeddings_int{scheme.bits}.bin"
         config: dict[str, Any] = {"tie_embeddings": _lookup(record, 0)}
         # Each 16-bit type would round the other's values.
@@ -97,10 +107,10 @@ class Layout:
         self.pieces.append(Piece(WEIGHT_FILE, offset, render))
 
 
-def _encoder(record: Record) -> Encoder:
+def _encoder(record: Record, keep_codes: bool) -> Encoder:
     if record.scheme.is_float:
         return FloatEncoder(f"float{record.scheme.bits}")
-    return BlockEncoder(record.scheme, record.block)
+    return BlockEncoder(record.scheme, record.block, keep_codes)
 
 
 def _lookup(record: Record, start: int) -> dict[str, Any]:

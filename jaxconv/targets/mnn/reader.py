@@ -12,7 +12,7 @@ from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
 from jaxconv.targets.mnn import flatbuffer
 from jaxconv.targets.mnn.config import CONFIG_FILE, GRAPH_FILE, MODEL_CONFIG_FILE
-from jaxconv.targets.mnn.layout import WEIGHT_FILE
+from jaxconv.targets.mnn.layout import LOOKUP_KEYS, WEIGHT_FILE
 from jaxconv.targets.mnn.names import module_name
 from jaxconv.targets.mnn.records import FLOAT16, QUANTIZED, Record
 from jaxconv.targets.mnn.stored import record_tensor
@@ -42,7 +42,9 @@ class MnnFolder:
         settings = read_settings(path / CONFIG_FILE) | read_settings(path / MODEL_CONFIG_FILE)
         graph = path / str(settings.get("llm_model", GRAPH_FILE))
         try:
-            operators = flatbuffer.decode(read_bytes(graph))["oplists"]
+            net = flatbuffer.decode(read_bytes(graph))
+            nested = (op for subgraph in net.get("subgraphs", ()) for op in subgraph["nodes"])
+            operators = [*net["oplists"], *nested]
         except (ValueError, KeyError) as error:
             raise JaxconvError(f"{graph} is not an MNN graph: {error}") from None
         return cls(path, settings, operators)
@@ -55,6 +57,7 @@ class MnnFolder:
         """Everything in the weight files. A tied embedding is there only as the head."""
         try:
             found = [stored for op in self.operators if (stored := self._external(op))]
+            found.sort(key=lambda stored: stored.info.offset or 0)
             found += self._embedding()
         except (KeyError, ValueError, TypeError, ZeroDivisionError):
             raise JaxconvError(f"{self.path} has a graph or config that is damaged") from None
@@ -84,9 +87,10 @@ class MnnFolder:
     def _embedding(self) -> list[Stored]:
         lookup, hidden = self.settings.get("tie_embeddings"), self.settings["hidden_size"]
         if isinstance(lookup, list):
-            keys = ("weight_offset", "alpha_offset", "alpha_size", "quant_bit", "quant_block")
             fp16 = lookup[5:] == [1]
-            lookup = dict(zip(keys, lookup, strict=False), alpha_dtype="fp16" if fp16 else "fp32")
+            lookup = dict(
+                zip(LOOKUP_KEYS, lookup, strict=False), alpha_dtype="fp16" if fp16 else "fp32"
+            )
         if lookup and lookup["weight_offset"]:
             return []
         file = self.settings.get("embedding_file", "embeddings_bf16.bin")

@@ -19,6 +19,7 @@ class BlockEncoder:
 
     scheme: Scheme
     span: int
+    keep_codes: bool = False
 
     def sizes(self, weights: int) -> tuple[int, ...]:
         numbers = weights // self.span * (1 if self.scheme.symmetric else 2)
@@ -27,16 +28,21 @@ class BlockEncoder:
     def __call__(self, weights: "Weights") -> "Encoded":
         from jaxconv_kernels.faults import quantized_faults
         from jaxconv_kernels.packing import interleave, pack
-        from jaxconv_kernels.quantized import dense
+        from jaxconv_kernels.quantized import Quantized, dense, regrid
         from jaxconv_kernels.rounding import round_to_nearest
 
-        result = round_to_nearest(
-            dense(weights).reshape(-1, self.span),
-            bits=self.scheme.bits,
-            block=self.span,
-            symmetric=self.scheme.symmetric,
-            scale_type=self.scheme.scale_type,
-        )
+        scheme = self.scheme
+        grid: dict[str, Any] = {
+            "bits": scheme.bits,
+            "block": self.span,
+            "symmetric": scheme.symmetric,
+            "scale_type": scheme.scale_type,
+        }
+        if self.keep_codes:
+            assert isinstance(weights, Quantized)
+            result = regrid(weights, **grid)
+        else:
+            result = round_to_nearest(dense(weights).reshape(-1, self.span), **grid)
         alpha = result.scale if result.offset is None else interleave([result.offset, result.scale])
         return (pack(result.codes, result.bits), alpha), quantized_faults(result)
 

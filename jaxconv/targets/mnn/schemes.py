@@ -8,7 +8,8 @@ from jaxconv.families.architecture import EMBEDDING, HEAD
 from jaxconv.model.model import Model
 from jaxconv.recipe import Recipe, Settings
 from jaxconv.scheme import Scheme
-from jaxconv.targets.settings import specific_settings
+from jaxconv.targets.codes import can_keep, describe
+from jaxconv.targets.settings import following_source, specific_settings
 
 # The runtime's embedding reader takes every other quantized width for 4 bits.
 _EMBEDDING_WIDTHS = (4, 8, 16)
@@ -20,37 +21,55 @@ _X86_DEPTH, _GREATEST_DEPTH = 4, 16
 class Schemes:
     matrices: dict[str, Scheme]
     """By module. The embedding is absent when the runtime is to read it from the head."""
+    kept: list[str]
+    """The modules that keep the source's codes."""
     notes: list[str]
 
 
 def choose_schemes(model: Model, recipe: Recipe, widened: Collection[str]) -> Schemes:
     """`widened` names the modules whose scales are known to overflow float16."""
     specific = specific_settings(model, recipe)
+    quantized = any(tensor.scheme for tensor in model.weights.values())
+    wanted = {
+        module: following_source(own.over(recipe.general), model.weights[module], quantized)
+        for module, own in specific.items()
+    }
     notes: list[str] = []
-    if model.tied and not recipe.separate_embed and _can_share(model, recipe, specific, notes):
-        del specific[EMBEDDING]
+    if model.tied and not recipe.separate_embed and _can_share(specific, wanted, notes):
+        del wanted[EMBEDDING]
     else:
-        asked = specific[EMBEDDING].bits or 16
-        specific[EMBEDDING] = replace(specific[EMBEDDING], bits=_readable_width(asked))
+        source = model.weights[EMBEDDING].scheme
+        asked = specific[EMBEDDING].bits or (source.bits if source else 16)
+        wanted[EMBEDDING] = replace(wanted[EMBEDDING], bits=_readable_width(asked))
         if asked not in _EMBEDDING_WIDTHS:
-            notes.append(
-                f"the embedding has {_readable_width(asked)} bits: MNN cannot read {asked}"
-            )
+            notes.append(f"the embedding has {_readable_width(asked)} bits: {_unreadable(asked)}")
 
-    matrices = {}
-    for module, settings in specific.items():
-        settings = settings.over(recipe.general)
+    matrices, kept = {}, []
+    for module, settings in wanted.items():
         tensor = model.weights[module]
+        if tensor.scheme and tensor.scheme.block % _X86_DEPTH and settings.block:
+            settings = specific[module].over(recipe.general).over(replace(settings, block=None))
+        scheme = _fit(settings.scheme(), tensor.columns, notes)
+        if can_keep(tensor, scheme, may_reorder=tensor is not model.weights[EMBEDDING]):
+            assert tensor.scheme
+            kept.append(module)
+            scheme = replace(scheme, scale_bits=settings.scale_bits or tensor.scheme.scale_bits)
+            if scheme.scale_bits < tensor.scheme.scale_bits:
+                notes.append("the source's scales are rounded to fp16, as asked")
+        if recipe.legacy and not scheme.is_float:
+            if settings.scale_bits == 16:
+                raise JaxconvError("MNN 3.4 has no fp16 scales; drop `scale_bits`")
+            scheme = replace(scheme, scale_bits=32)
         if module in widened:
-            if settings.scale_bits or settings.scheme().is_float:
-                raise overflow(tensor.name, settings.scheme())
-            settings = replace(settings, scale_bits=32)
+            if settings.scale_bits or scheme.is_float:
+                raise _overflow(tensor.name, scheme)
+            scheme = replace(scheme, scale_bits=32)
             notes.append(f"{module} has fp32 scales: its weights are too large for fp16 ones")
-        matrices[module] = _fit(settings.scheme(), tensor.columns, notes)
-    return Schemes(matrices, list(dict.fromkeys(notes)))
+        matrices[module] = scheme
+    return Schemes(matrices, kept, [*describe(model, matrices, kept), *dict.fromkeys(notes)])
 
 
-def overflow(tensor: str, scheme: Scheme) -> JaxconvError:
+def _overflow(tensor: str, scheme: Scheme) -> JaxconvError:
     if scheme.is_float:
         return JaxconvError(f"tensor {tensor} has a weight too large for {scheme}")
     hint = "; use --scale-bits 32" if scheme.scale_bits == 16 else ""
@@ -58,21 +77,24 @@ def overflow(tensor: str, scheme: Scheme) -> JaxconvError:
 
 
 def _can_share(
-    model: Model, recipe: Recipe, specific: dict[str, Settings], notes: list[str]
+    specific: dict[str, Settings], wanted: dict[str, Settings], notes: list[str]
 ) -> bool:
     """Whether a tied head can serve as the embedding, once widened if the user left that open."""
-    bits = specific[HEAD].over(recipe.general).scheme().bits
+    bits = wanted[HEAD].scheme().bits
     if specific[EMBEDDING].bits:
         return specific[EMBEDDING].bits == bits and bits in _EMBEDDING_WIDTHS
     if bits in _EMBEDDING_WIDTHS:
         return True
-    reason = f"MNN cannot read {bits}-bit embeddings"
     if specific[HEAD].bits or bits > 16:
-        notes.append(f"the embedding has a file of its own: {reason}")
+        notes.append(f"the embedding has a file of its own: {_unreadable(bits)}")
         return False
-    specific[HEAD] = replace(specific[HEAD], bits=_readable_width(bits))
-    notes.append(f"the tied head has {_readable_width(bits)} bits: {reason}")
+    wanted[HEAD] = replace(wanted[HEAD], bits=_readable_width(bits))
+    notes.append(f"the tied head has {_readable_width(bits)} bits: {_unreadable(bits)}")
     return True
+
+
+def _unreadable(bits: int) -> str:
+    return f"MNN cannot read {bits}-bit embeddings"
 
 
 def _readable_width(bits: int) -> int:

@@ -1,11 +1,17 @@
-"""Each switch of the decoder, at 16 bits in MNN, against transformers."""
+"""Each family and switch, in JAX and in MNN at 16 bits, in prefill and in cached decoding."""
+
+from functools import partial
 
 import pytest
 import torch
 
 import jaxconv
+from jaxconv.model.binding import bind
+from jaxconv.model.runner import Runner
+from jaxconv.sources.folder import read_folder
+from tests.support import published, references
 from tests.support.mnn import LOW_MEMORY, mnn_logits
-from tests.support.models import Tiny, relative_error
+from tests.support.models import PROMPT, TOKENS, Tiny, relative_error
 
 
 def rope(kind, **parameters):
@@ -13,6 +19,8 @@ def rope(kind, **parameters):
 
 
 WINDOWED = {"use_sliding_window": True, "sliding_window": 9}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+GEMMA = {"head_dim": 48, "query_pre_attn_scalar": 20, "sliding_window": 9}
 TRAINED = {"original_max_position_embeddings": 32}
 PAIR_FACTORS = {
     "short_factor": [1 + pair / 20 for pair in range(16)],
@@ -67,14 +75,64 @@ CASES = {
     "qwen2 window": ("qwen2", WINDOWED | {"max_window_layers": 1}),
     "qwen3": ("qwen3", {"head_dim": 64, "attention_bias": True}),
     "qwen3 window": ("qwen3", WINDOWED | {"layer_types": ["sliding_attention", "full_attention"]}),
+    "qwen3_moe": ("qwen3_moe", EXPERTS),
+    "qwen3_moe mixed": (
+        "qwen3_moe",
+        EXPERTS
+        | WINDOWED
+        | {"norm_topk_prob": True, "num_hidden_layers": 3, "mlp_only_layers": [1]},
+    ),
+    "qwen3_moe sparse step": ("qwen3_moe", EXPERTS | {"decoder_sparse_step": 2, "stacked": True}),
+    "phi": ("phi", {}),
+    "phi head norms": ("phi", {"qk_layernorm": True, "tie_word_embeddings": True}),
+    "phi3": ("phi3", {"sliding_window": 9}),
+    "phi3 longrope": ("phi3", TRAINED | rope("longrope", **PAIR_FACTORS)),
+    "phi3 partial": ("phi3", rope("default", partial_rotary_factor=0.75)),
+    "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
+    "gemma2 published caps": ("gemma2", GEMMA | {"query_pre_attn_scalar": 1}),
+    "gemma2 no caps": ("gemma2", GEMMA | {"attn_logit_softcapping": None}),
+    "gemma3_text": (
+        "gemma3_text",
+        GEMMA
+        | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    ),
+    "gpt_neox": ("gpt_neox", {}),
+    "gpt_neox sequential": (
+        "gpt_neox",
+        {"use_parallel_residual": False, "attention_bias": False, "rotary_pct": 1.0},
+    ),
 }
+OTHERS = [
+    published.internlm,
+    published.mobilellm,
+    published.baichuan,
+    published.baichuan2,
+    published.baichuan_alibi,
+    published.qwen,
+    published.qwen_long,
+    published.chatglm2,
+    published.chatglm3,
+    published.chatglm_ungrouped,
+    published.phi_msft,
+    references.chatglm_6b,
+    references.openelm,
+]
+BUILDERS = {
+    name: partial(Tiny.build, model_type, **settings)
+    for name, (model_type, settings) in CASES.items()
+} | {build.__name__: build for build in OTHERS}
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_logits_match_transformers(case, tmp_path, out):
-    model_type, settings = CASES[case]
-    tiny = Tiny.build(model_type, tmp_path / "source", **settings)
-    jaxconv.convert(tiny.folder, out, bits=16)
+@pytest.mark.parametrize("case", BUILDERS)
+def test_logits_match_the_oracle(case, tmp_path, out):
+    tiny = BUILDERS[case](tmp_path / "source")
     expected = tiny.logits()
+
+    runner = Runner(bind(read_folder(tiny.folder)))
+    steps = [[TOKENS[:PROMPT]], *([[token]] for token in TOKENS[PROMPT:])]
+    assert relative_error(runner.run(steps, runner.cache(1, len(TOKENS)))[0], expected) < 1e-4
+
+    result = jaxconv.convert(tiny.folder, out, bits=16)
     assert relative_error(mnn_logits(out), expected) < 1e-3
     assert relative_error(mnn_logits(out, LOW_MEMORY), expected) < 1e-3
+    assert jaxconv.inspect(out).tensors == result.tensors

@@ -1,0 +1,70 @@
+"""Carrying a quantized source's codes into the output unchanged."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from jaxconv.families.architecture import DOWN, GATE, MLP, UP
+from jaxconv.model.model import Model
+from jaxconv.model.tensor import Tensor
+from jaxconv.scheme import Scheme
+
+_DOWN, _GATE, _UP = (name.removeprefix(MLP) for name in (DOWN, GATE, UP))
+
+
+def can_keep(tensor: Tensor, scheme: Scheme, *, may_reorder: bool) -> bool:
+    """Whether `scheme` holds the tensor's codes: as wide or wider, in blocks that nest in its."""
+    if tensor.regrouped and may_reorder:
+        tensor = tensor.regrouped.tensor
+    source = tensor.scheme
+    if source is None or not tensor.has_codes or scheme.is_float:
+        return False
+    nested = (source.block or tensor.columns) % (scheme.block or tensor.columns) == 0
+    return nested and scheme.bits >= source.bits and (source.symmetric or not scheme.symmetric)
+
+
+def regroup(model: Model, kept: Collection[str]) -> Model:
+    """Reorder the columns of those kept matrices whose groups are scattered, and their inputs.
+
+    An MLP's inner channels belong to it alone, so its first layers can produce them in the new
+    order. Any other input is shared or split into heads, and the graph has to reorder it.
+    """
+    weights, biases = dict(model.weights), dict(model.biases)
+    columns, rows = {}, {}
+    for module in kept:
+        if regrouped := weights[module].regrouped:
+            weights[module], columns[module] = regrouped.tensor, regrouped.order
+    folded = [module for module in columns if module.endswith(_DOWN)]
+    for module in folded:
+        for producer in (module.removesuffix(_DOWN) + end for end in (_GATE, _UP)):
+            for tensors in (weights, biases):
+                if producer in tensors:
+                    tensors[producer] = tensors[producer].take(columns[module].tolist())
+                    rows[producer] = columns[module]
+    gathered = frozenset(columns) - frozenset(folded)
+    return replace(
+        model,
+        weights=weights,
+        biases=biases,
+        row_orders=rows,
+        column_orders=columns,
+        gathered=gathered,
+    )
+
+
+def describe(model: Model, schemes: dict[str, Scheme], kept: Collection[str]) -> list[str]:
+    """What happens to a quantized source, in a line for each outcome."""
+    quantized = {module for module in schemes if model.weights[module].scheme}
+    if not quantized:
+        return []
+    floats = {module for module, scheme in schemes.items() if scheme.is_float}
+    outcomes = {
+        "repacked with the source's codes unchanged": kept,
+        "dequantized and quantized anew": quantized - floats - set(kept),
+        "dequantized to floats": quantized & floats,
+        "left as floats, as in the source": floats - quantized,
+    }
+    return [
+        f"{len(modules)} of {len(schemes)} matrices {outcome}"
+        for outcome, modules in outcomes.items()
+        if modules
+    ]
