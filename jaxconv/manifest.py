@@ -13,20 +13,38 @@ MANIFEST = "jaxconv.json"
 FORMAT_VERSION = 1
 
 
+def new_manifest(target: str, source: str, revision: str | None, recipe: Recipe) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "tool_version": __version__,
+        "target": target,
+        "source": source,
+        "revision": revision,
+        "recipe": recipe.document(),
+    }
+
+
 def render_manifest(
-    target: str, source: str, revision: str | None, recipe: Recipe, files: Sequence[str]
+    target: str,
+    source: str,
+    revision: str | None,
+    recipe: Recipe,
+    files: Sequence[str],
+    **lists: Sequence[Any],
 ) -> bytes:
+    """Further `lists` are left out when empty."""
+    extras = {key: list(items) for key, items in lists.items() if items}
     return json_bytes(
-        {
-            "format_version": FORMAT_VERSION,
-            "tool_version": __version__,
-            "target": target,
-            "source": source,
-            "revision": revision,
-            "recipe": recipe.document(),
-            "files": list(files),
-        }
+        new_manifest(target, source, revision, recipe) | extras | {"files": list(files)}
     )
+
+
+def with_adapters(manifest: dict[str, Any], split: Sequence[dict[str, Any]]) -> bytes:
+    """The manifest with these split adapters, in place of any that had their files."""
+    files = [record["file"] for record in split]
+    kept = [record for record in manifest.get("adapters", []) if record.get("file") not in files]
+    listed = sorted({*map(str, manifest["files"]), *files})
+    return json_bytes(manifest | {"adapters": [*kept, *split], "files": listed})
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -38,5 +56,13 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         case {"format_version": int(version)} if version > FORMAT_VERSION:
             raise JaxconvError(f"{path} has format version {version}; upgrade jaxconv to read it")
         case {"format_version": int(), "source": str(), "recipe": dict(), "files": list()}:
+            _check_list(path, manifest, "adapters", dict)
+            _check_list(path, manifest, "altered_modules", str)
             return manifest
     raise JaxconvError(f"{path} is damaged: it lacks a format version, source, recipe or file list")
+
+
+def _check_list(path: Path, manifest: dict[str, Any], key: str, kind: type) -> None:
+    items = manifest.get(key, [])
+    if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):
+        raise JaxconvError(f"{path} is damaged: `{key}` is not a list of {kind.__name__}")

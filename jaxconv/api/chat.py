@@ -14,12 +14,17 @@ class Conversation:
     """A converted model, loaded in its real runtime, that remembers the turns so far."""
 
     @explaining_os_errors()
-    def __init__(self, output: str | Path, *, greedy: bool = False) -> None:
+    def __init__(
+        self, output: str | Path, *, greedy: bool = False, lora: str | None = None
+    ) -> None:
+        """`lora` names a split adapter in the folder."""
         folder = model_folder(output)
         if not MnnFolder.is_at(folder):
             raise JaxconvError(f"{output} is not an MNN folder; `jaxconv convert` makes one")
         MnnFolder.open(folder).contents()  # the runtime crashes on files that are cut off
         self._runtime = Runtime(folder, {"sampler_type": "greedy"} if greedy else None)
+        if lora is not None:
+            self._runtime = self._runtime.with_adapter(lora)
         self.messages: list[dict[str, str]] = []
 
     def stream(self, prompt: str, *, max_tokens: int = MAX_TOKENS) -> Iterator[str]:
@@ -33,7 +38,13 @@ class Conversation:
 
 
 def chat(
-    output: str | Path, prompt: str, *, max_tokens: int = MAX_TOKENS, greedy: bool = False
+    output: str | Path,
+    prompt: str,
+    *,
+    max_tokens: int = MAX_TOKENS,
+    greedy: bool = False,
+    lora: str | None = None,
 ) -> str:
     """One reply from a converted model. Use `Conversation` for more turns."""
-    return "".join(Conversation(output, greedy=greedy).stream(prompt, max_tokens=max_tokens))
+    conversation = Conversation(output, greedy=greedy, lora=lora)
+    return "".join(conversation.stream(prompt, max_tokens=max_tokens))

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from jaxconv.api.adapters import Adapters
+from jaxconv.api.add_adapters import add_adapters
 from jaxconv.engine.plan import Plan
 from jaxconv.engine.run import Progress, run
 from jaxconv.engine.staging import check_destination, staged
@@ -15,7 +17,8 @@ from jaxconv.model.binding import bind
 from jaxconv.recipe import Recipe
 from jaxconv.reports import Conversion, bits_per_weight
 from jaxconv.sources.locate import open_checkpoint, source_tokenizer
-from jaxconv.targets.mnn.plan import plan_mnn
+from jaxconv.sources.lora import Lora
+from jaxconv.targets.mnn.reader import MnnFolder, model_folder
 from jaxconv.targets.mnn.tokenizer import encode_tokenizer
 
 
@@ -35,6 +38,9 @@ def convert(
     separate_embed: bool | None = None,
     recipe: str | Path | None = None,
     runtime: str | None = None,
+    lora: Lora = None,
+    lora_split: bool = False,
+    lora_scale: float | None = None,
     device: str = "auto",
     dry_run: bool = False,
     force: bool = False,
@@ -42,6 +48,7 @@ def convert(
 ) -> Conversion:
     """Convert a model folder or hub id. Options are those of `jaxconv convert`.
 
+    `lora` is an adapter's folder or hub id, a list of them, or a mapping from names to them.
     `progress` is called from worker threads with the weights done and their total.
     Raises `JaxconvError` for anything that cannot be converted faithfully.
     """
@@ -60,21 +67,28 @@ def convert(
         "runtime": runtime,
     }
     chosen = Recipe.load(None if recipe is None else Path(recipe).expanduser(), options)
-    checkpoint = open_checkpoint(source, check_config=identify)
+    adapters = Adapters.open(lora, lora_split, lora_scale)
+    output = Path(output).expanduser()
+    if lora_split and chosen == Recipe() and MnnFolder.is_at(model_folder(source)):
+        return add_adapters(model_folder(source), output, adapters.requests, dry_run, force)
+
+    checkpoint = adapters.merged_into(open_checkpoint(source, check_config=identify))
     model = bind(checkpoint)
     tokenizer = encode_tokenizer(
-        source_tokenizer(checkpoint, model.family.chat),
+        adapters.tokenizer(source_tokenizer(checkpoint, model.family.chat), checkpoint),
         model.architecture.vocabulary,
         legacy=chosen.legacy,
     )
-    make_plan = partial(plan_mnn, checkpoint, model, tokenizer, chosen)
+    make_plan = partial(adapters.plan_mnn, checkpoint, model, tokenizer, chosen)
     plan = make_plan()
 
-    output = Path(output).expanduser()
     files, size = [*plan.files, MANIFEST], sum(plan.sizes.values())
     check_destination(output, files, checkpoint.folder, force)
     if not dry_run:
-        manifest = render_manifest(to, str(source), checkpoint.revision, chosen, plan.files)
+        fields = adapters.manifest_fields(model, chosen)
+        manifest = render_manifest(
+            to, str(source), checkpoint.revision, chosen, plan.files, **fields
+        )
         with staged(output, files, checkpoint.folder, force, manifest, size) as folder:
             plan = _write(plan, make_plan, folder, device, progress)
             size = sum((folder / name).stat().st_size for name in files)

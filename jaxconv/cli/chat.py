@@ -19,9 +19,10 @@ def chat(
     prompt: Annotated[str | None, typer.Option(help="Answer this and exit.")] = None,
     max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = 512,
     greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest tokens.")] = False,
+    lora: Annotated[str | None, typer.Option(metavar="NAME", help="A split adapter.")] = None,
 ) -> None:
     """Talk to a converted model in its real runtime. Each line of input is a turn."""
-    conversation = jaxconv.Conversation(output, greedy=greedy)
+    conversation = jaxconv.Conversation(output, greedy=greedy, lora=lora)
     for turn in _typed_turns() if prompt is None else [prompt]:
         for piece in conversation.stream(turn, max_tokens=max_tokens):
             print(printable(piece, _KEPT), end="", flush=True)

@@ -15,6 +15,10 @@ def _scheme(help: str, *names: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="Scheme", show_default=False)
 
 
+def _lora(help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="LoRA")
+
+
 def convert(
     source: Annotated[str, typer.Argument(help="A model folder, or a hub id: owner/name[@rev].")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
@@ -33,6 +37,13 @@ def convert(
     runtime: Annotated[
         str | None, typer.Option(help="The oldest MNN to load it: 3.6 or 3.4.")
     ] = None,
+    lora: Annotated[
+        list[str] | None, _lora("A PEFT adapter to merge. Repeatable.", metavar="[NAME=]DIR")
+    ] = None,
+    lora_split: Annotated[
+        bool, _lora("Write each as a graph that shares the base's weights.", "--lora-split")
+    ] = False,
+    lora_scale: Annotated[float | None, _lora("Multiply the adapters' own scale.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, gpu or tpu.")] = "auto",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan only.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier output.")] = False,
@@ -55,6 +66,9 @@ def convert(
             separate_embed=separate_embed,
             recipe=recipe,
             runtime=runtime,
+            lora=lora,
+            lora_split=lora_split,
+            lora_scale=lora_scale,
             device=device,
             dry_run=dry_run,
             force=force,

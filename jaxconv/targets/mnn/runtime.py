@@ -1,6 +1,7 @@
 """Running a folder in MNN itself, which the `mnn` extra installs."""
 
 import codecs
+import copy
 import ctypes
 import json
 import os
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from jaxconv.errors import JaxconvError
 from jaxconv.files import read_settings
 from jaxconv.targets.mnn.config import CONFIG_FILE
+from jaxconv.targets.mnn.lora.files import check_graph, graph_file
 
 # The runtime's settings for plain float32 arithmetic, with logits for every token.
 EXACT = {"memory": "normal", "precision": "high", "all_logits": True}
@@ -25,7 +27,10 @@ _FAILED = "MNN loads the model but fails to run it"
 
 
 class Runtime:
+    _base: "Runtime"
+
     def __init__(self, folder: Path, settings: Mapping[str, Any] | None = None) -> None:
+        self._folder = folder
         config = folder / CONFIG_FILE
         # Its threads spin while they wait, so more of them than cores is many times slower.
         threads = min(read_settings(config).get("thread_num", 4), os.cpu_count() or 1)
@@ -40,6 +45,16 @@ class Runtime:
             loaded = self._llm.load()
         if not loaded:
             raise JaxconvError(f"MNN cannot load {config}")
+
+    def with_adapter(self, name: str) -> "Runtime":
+        """A second model, with a split adapter. It shares this one's weights and settings."""
+        path = self._folder / graph_file(name)
+        check_graph(path)  # the runtime answers a failure with a pointer that crashes when used
+        adapted = copy.copy(self)
+        with _quiet():
+            adapted._llm = self._llm.create_lora(path.name)
+        adapted._base = self  # which must outlive it
+        return adapted
 
     def encode(self, text: str) -> list[int]:
         return list(self._llm.tokenizer_encode(text))

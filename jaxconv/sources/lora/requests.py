@@ -1,0 +1,69 @@
+"""The adapters that a user asks for, and their record in `jaxconv.json`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxconv.errors import JaxconvError
+from jaxconv.manifest import MANIFEST
+from jaxconv.model.checkpoint import Checkpoint
+from jaxconv.sources.lora.adapter import Adapter
+from jaxconv.sources.lora.locate import open_adapter
+from jaxconv.sources.lora.merge import merge
+
+Place = str | Path
+Lora = Place | Sequence[Place] | Mapping[str, Place] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str | None
+    source: str
+    scale: float
+    adapter: Adapter
+
+    def record(self, file: str | None = None) -> dict[str, Any]:
+        """`file` is a split adapter's graph. A merged one has none."""
+        revision = self.adapter.revision
+        return {"source": self.source, "revision": revision, "scale": self.scale, "file": file}
+
+
+def open_requests(lora: Lora, scale: float | None) -> list[Request]:
+    scale = 1 if scale is None else scale
+    if isinstance(scale, bool) or not isinstance(scale, int | float) or not math.isfinite(scale):
+        raise JaxconvError(f"`lora_scale` must be a finite number, not {scale!r}")
+    return [
+        Request(name, str(place), float(scale), open_adapter(place, scale))
+        for name, place in _named_places(lora)
+    ]
+
+
+def merge_recorded(checkpoint: Checkpoint, manifest: Mapping[str, Any]) -> Checkpoint:
+    """The source as it was converted: with the adapters that the manifest lists as merged."""
+    adapters = []
+    for record in manifest.get("adapters", []):
+        match record:
+            case {"file": str()}:
+                pass
+            case {"source": str(source), "revision": revision, "scale": int() | float() as scale}:
+                pinned = f"{source.partition('@')[0]}@{revision}" if revision else Path(source)
+                adapters.append(open_adapter(pinned, scale))
+            case _:
+                raise JaxconvError(f"{MANIFEST} is damaged: an adapter lacks its source or scale")
+    return merge(checkpoint, adapters)
+
+
+def _named_places(lora: Lora) -> list[tuple[str | None, Place]]:
+    if isinstance(lora, Mapping):
+        return list(lora.items())
+    return [_split_name(place) for place in ([lora] if isinstance(lora, Place) else lora or [])]
+
+
+def _split_name(place: Place) -> tuple[str | None, Place]:
+    """Training runs name folders like `lr=1e-4`, so one that exists is taken whole."""
+    if isinstance(place, Path) or "=" not in place or Path(place).expanduser().exists():
+        return None, place
+    name, _, rest = place.partition("=")
+    return name, rest
