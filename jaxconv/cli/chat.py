@@ -12,21 +12,28 @@ from jaxconv.cli.display import printable
 
 # Spacing and joiners belong in a reply; terminal escapes do not.
 _KEPT = "\n\t\u00a0\u3000\u200c\u200d"
+_MAX_TOKENS = 512
 
 
 def chat(
     output: Annotated[Path, typer.Argument(help="A converted model.")],
     prompt: Annotated[str | None, typer.Option(help="Answer this and exit.")] = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = 512,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = _MAX_TOKENS,
     greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest tokens.")] = False,
     lora: Annotated[str | None, typer.Option(metavar="NAME", help="A split adapter.")] = None,
 ) -> None:
     """Talk to a converted model in its real runtime. Each line of input is a turn."""
     conversation = jaxconv.Conversation(output, greedy=greedy, lora=lora)
     for turn in _typed_turns() if prompt is None else [prompt]:
-        for piece in conversation.stream(turn, max_tokens=max_tokens):
-            print(printable(piece, _KEPT), end="", flush=True)
-        print()
+        print_reply(conversation, turn, max_tokens)
+
+
+def print_reply(
+    conversation: "jaxconv.Conversation", prompt: str, max_tokens: int = _MAX_TOKENS
+) -> None:
+    for piece in conversation.stream(prompt, max_tokens=max_tokens):
+        print(printable(piece, _KEPT), end="", flush=True)
+    print()
 
 
 def _typed_turns() -> Iterator[str]:

@@ -163,3 +163,18 @@ def test_planning_does_not_import_jax(llama, tmp_path, out):
     )
     command = [sys.executable, "-c", code, llama.folder, out, tuned.folder]
     assert json.loads(subprocess.check_output(command)) is False
+
+
+def test_a_hub_adapter_is_rebuilt_from_its_recorded_commit(llama, tmp_path, out, monkeypatch):
+    tuned = Tuned.build(llama.model, tmp_path / "c0ffee", target_modules=["q_proj"])
+    asked = []
+
+    def snapshot_download(repository, revision, allow_patterns):
+        asked.append((repository, revision, WEIGHTS in allow_patterns))
+        return str(tuned.folder)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    jaxconv.convert(llama.folder, out, bits=32, lora="owner/adapter@main")
+    rebuilt = bind(merge_recorded(open_checkpoint(llama.folder), read_manifest(out)))
+    assert asked == [("owner/adapter", "main", True), ("owner/adapter", "c0ffee", True)]
+    assert_weights(rebuilt, tuned.merged())

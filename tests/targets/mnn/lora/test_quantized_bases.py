@@ -43,7 +43,10 @@ def test_qwen_in_gptq_int8_and_an_adapter_in_one_command(tmp_path, out):
 
 def test_act_order(llama, source, tmp_path, out):
     model = with_weights(llama.model, write_gptq(source, shuffled=True, desc_act=True))
-    tuned, plain = Tuned.build(model, tmp_path / "adapter", use_dora=True), cached_logits(model)
+    # Between them, these have their input gathered, their rows reordered, and their columns.
+    targets = ["q_proj", "up_proj", "down_proj"]
+    tuned = Tuned.build(model, tmp_path / "adapter", target_modules=targets)
+    plain = cached_logits(model)
 
     jaxconv.convert(source, out, head_bits=16, lora=tuned.folder, lora_split=True)
     assert "layers.0.mlp.up_proj" in read_manifest(out)["altered_modules"]

@@ -67,6 +67,12 @@ def test_fused_projections_and_biases(tmp_path, out, model_type, settings):
     assert_adapted(split_logits(out), tuned.logits(), base.logits())
 
 
+def test_graph_for_an_older_runtime(llama, tmp_path, out):
+    tuned = Tuned.build(llama.model, tmp_path / "adapter")
+    split(llama, out, {"lora": tuned}, runtime="3.4")
+    assert_adapted(split_logits(out), tuned.logits(), llama.logits())
+
+
 def test_integer_kernels_and_chat(llama, tmp_path, out):
     tuned = Tuned.build(llama.model, tmp_path / "adapter")
     split(llama, out, {"style": tuned}, bits=8)
