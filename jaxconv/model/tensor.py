@@ -25,6 +25,7 @@ Rows = Sequence[int] | NDArray[np.intp]
 # Skipping about this many bytes is worth a read of its own.
 _BYTES_PER_READ = 2**15
 _MAX_SPAN_BYTES = 2**24
+_MAX_BUFFERS = 1024  # that one system call takes
 
 
 class Plane(Protocol):
@@ -224,15 +225,21 @@ def row_bytes(plane: Plane) -> int:
     return plane.width * np.dtype(plane.dtype).itemsize
 
 
-def read_exactly(path: Path, offset: int, out: Bytes) -> None:
+def read_exactly(path: Path, offset: int, *buffers: Bytes) -> None:
+    """Fill the buffers, one after another, from one run of bytes."""
     # Not a memory map: that would turn a file that shrinks into a crash.
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        done = 0
-        while done < len(out):
-            count = os.preadv(descriptor, [out[done:].data], offset + done)
+        left = [buffer.data for buffer in buffers if len(buffer)]
+        while left:
+            count = os.preadv(descriptor, left[:_MAX_BUFFERS], offset)
             if count == 0:
                 raise JaxconvError(f"{path} ends early: it is cut off, or changed while being read")
-            done += count
+            offset, full = offset + count, 0
+            while full < len(left) and count >= len(left[full]):
+                count, full = count - len(left[full]), full + 1
+            left = left[full:]
+            if count:
+                left[0] = left[0][count:]
     finally:
         os.close(descriptor)

@@ -83,5 +83,5 @@ def _tensor(header: Header, entry: Entry) -> Tensor:
     kind = BLOCK_TYPES[entry.type]
     if len(shape) == 1 or columns % kind.span:
         raise JaxconvError(f"{path}: tensor {entry.name} is no matrix of whole {kind.name} blocks")
-    plane = FilePlane(path, offset, "uint8", columns // kind.span * kind.size)
+    plane = FilePlane(path, offset, "uint16", columns // kind.span * kind.size // 2)
     return Tensor(entry.name, shape, (plane,), kind, scheme=kind.scheme, has_codes=True)

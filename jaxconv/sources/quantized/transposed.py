@@ -11,17 +11,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxconv.model.tensor import Bytes, FilePlane, Rows, compose_rows, read_exactly, row_bytes
+from jaxconv.model.tensor import (
+    Bytes,
+    FilePlane,
+    Rows,
+    compose_rows,
+    read_exactly,
+    read_rows,
+    row_bytes,
+)
 from jaxconv.sources.quantized.parts import Stored
 
 BAND_BYTES = 2**24
-_KEPT_BYTES = 3 * BAND_BYTES
+_KEPT_BANDS, _KEPT_BYTES = 64, 5 * BAND_BYTES // 2  # besides the newest band
 _STRIP_BYTES = 2**20
 _CACHE_LINE = 64
-_LINES_AT_ONCE = 256
-
-_bands: dict[tuple["Transposed", int], NDArray[Any]] = {}
-_loading = threading.Lock()
+_LINES_AT_ONCE = 256  # of which the fastest cache holds a piece each
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,54 +42,79 @@ class Transposed:
     def of(cls, matrix: Stored, dtype: str | None = None) -> "Transposed":
         """Items move whole, and are then given the type `dtype`."""
         plane = matrix.plane
-        return cls(plane, matrix.rows, range(plane.width), dtype or plane.dtype)
+        items = replace(plane, dtype=f"uint{8 * np.dtype(plane.dtype).itemsize}")
+        return cls(items, matrix.rows, range(plane.width), dtype or plane.dtype)
 
     @property
     def width(self) -> int:
-        return self.lines * self._item.itemsize // np.dtype(self.dtype).itemsize
+        return self.lines * np.dtype(self.stored.dtype).itemsize // np.dtype(self.dtype).itemsize
 
     def take(self, rows: Rows) -> "Transposed":
         return replace(self, chosen=compose_rows(self.chosen, rows))
 
     def read(self, start: int, stop: int, out: Bytes) -> None:
-        result = out.view(self._item).reshape(stop - start, self.lines)
+        result = out.view(self.stored.dtype).reshape(stop - start, self.lines)
         step = max(BAND_BYTES // row_bytes(self), 1)
         for first in range(start // step * step, stop, step):
             low, high = max(start, first), min(stop, first + step)
-            source = self._band(first, step)[:, low - first : high - first]
+            source = _band(self, first, step).filled()[:, low - first : high - first]
             target = result[low - start : high - start]
-            for line in range(0, self.lines, _LINES_AT_ONCE):  # as many as the fastest cache holds
+            for line in range(0, self.lines, _LINES_AT_ONCE):
                 target[:, line : line + _LINES_AT_ONCE] = source[line : line + _LINES_AT_ONCE].T
 
-    @property
-    def _item(self) -> np.dtype[Any]:
-        return np.dtype(f"u{np.dtype(self.stored.dtype).itemsize}")
 
-    def _band(self, first: int, count: int) -> NDArray[Any]:
-        with _loading:
-            band = _bands.pop((self, first), None)
-            if band is None:
-                while sum(kept.nbytes for kept in _bands.values()) > _KEPT_BYTES - BAND_BYTES:
-                    del _bands[next(iter(_bands))]
-                band = self._load(self.chosen[first : first + count])
-            _bands[self, first] = band
-            return band
+class _Band:
+    """Some columns of every line. The threads that need it share the reading, strip by strip."""
 
-    def _load(self, columns: Rows) -> NDArray[Any]:
+    def __init__(self, plane: FilePlane, lines: int, columns: Rows) -> None:
+        self._plane, self._columns = plane, columns
         # Lines that are a power of two apart would compete for one set of the CPU's cache.
-        per_line = _CACHE_LINE // self._item.itemsize
-        padded = (-(-len(columns) // per_line) | 1) * per_line
-        band = np.empty((self.lines, padded), self._item)[:, : len(columns)]
-        plane, size = self.stored, row_bytes(self.stored)
-        is_run = isinstance(columns, range) and columns.step == 1
-        if is_run and len(columns) < plane.width:
-            start = plane.offset + int(columns[0]) * self._item.itemsize
-            for line in range(self.lines):
-                read_exactly(plane.path, start + line * size, band[line].view(np.uint8))
-            return band
-        strip = np.empty((max(_STRIP_BYTES // size, 1), plane.width), self._item)
-        for line in range(0, self.lines, len(strip)):
-            part = strip[: self.lines - line]
-            plane.read(line, line + len(part), part.reshape(-1).view(np.uint8))
-            band[line : line + len(part)] = part if is_run else part.take(columns, axis=1)
+        unit = _CACHE_LINE // np.dtype(plane.dtype).itemsize
+        padded = np.empty((lines, (-(-len(columns) // unit) | 1) * unit), plane.dtype)
+        self.nbytes = padded.nbytes
+        self._values = padded[:, : len(columns)]
+        self._strip = max(_STRIP_BYTES // row_bytes(plane), 1)
+        self._unread = {line: threading.Lock() for line in range(0, lines, self._strip)}
+
+    def filled(self) -> NDArray[Any]:
+        for wait in (False, True):
+            for line, lock in self._unread.copy().items():
+                if lock.acquire(wait):
+                    try:
+                        if line in self._unread:
+                            self._read_strip(line)
+                            del self._unread[line]
+                    finally:
+                        lock.release()
+        return self._values
+
+    def _read_strip(self, first: int) -> None:
+        plane, columns = self._plane, self._columns
+        strip = self._values[first : first + self._strip]
+        if not (isinstance(columns, range) and columns.step == 1):
+            strip[:] = read_rows(plane, first, first + len(strip)).take(columns, axis=1)
+            return
+        start = plane.offset + first * row_bytes(plane) + columns.start * strip.itemsize
+        if len(columns) == plane.width:
+            read_exactly(plane.path, start, *strip.view(np.uint8))
+            return
+        for index, line in enumerate(strip.view(np.uint8)):
+            read_exactly(plane.path, start + index * row_bytes(plane), line)
+
+
+_bands: dict[tuple[Transposed, int], _Band] = {}  # the least recently used first
+_choosing = threading.Lock()
+
+
+def _band(plane: Transposed, first: int, count: int) -> _Band:
+    with _choosing:
+        band = _bands.pop((plane, first), None)
+        if band is None:
+            while (
+                len(_bands) > _KEPT_BANDS
+                or sum(kept.nbytes for kept in _bands.values()) > _KEPT_BYTES
+            ):
+                del _bands[next(iter(_bands))]
+            band = _Band(plane.stored, plane.lines, plane.chosen[first : first + count])
+        _bands[plane, first] = band
         return band
