@@ -31,6 +31,7 @@ def main() -> None:
             harness.measure(command, output)
         if options.llmexport:
             peer = ["--gptq_path", sources["gptq-4"], "--quant_block", quantized_checkpoints.GROUP]
+            peer += ["--scale_bit", 32]  # it writes GPTQ's scales as fp32, whatever the graph says
             commands["gptq-4 and bfloat16 | llmexport `--gptq_path`"] = harness.llmexport(
                 options.llmexport, floats, output, *peer
             )

@@ -1,6 +1,7 @@
 """Integers packed lowest bit first, as GPTQ, AWQ and compressed-tensors store them."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -31,17 +32,15 @@ def centre(fields: jax.Array, bits: int) -> jax.Array:
 
 
 def zero_points(
-    words: jax.Array, following: jax.Array, shifts: jax.Array, bits: int, *, less_one: bool
+    words: Sequence[jax.Array], shifts: jax.Array, bits: int, *, less_one: bool
 ) -> jax.Array:
-    """The code that starts `shifts` bits into each uint32 word, and may run into the next.
+    """The code that starts `shifts` bits into each uint32 of `words[0]`, and ends in `words[-1]`.
 
     `less_one` undoes the subtraction of GPTQ's first format. That was made on whole words where
     fields do not straddle them, so a zero point of 0 has borrowed from its neighbour.
     """
-    straddles = 32 % bits != 0
-    if less_one and not straddles:
-        words += np.uint32(0xFFFFFFFF // (2**bits - 1))
-    fields = words >> shifts
-    if straddles:
-        fields = (fields | following << 1 << 31 - shifts) + np.uint32(less_one)
-    return centre(fields, bits)
+    if 32 % bits:
+        fields = words[0] >> shifts | words[-1] << 1 << 31 - shifts
+        return centre(fields + np.uint32(less_one), bits)
+    ones = np.uint32(0xFFFFFFFF // (2**bits - 1) * less_one)
+    return centre((words[0] + ones) >> shifts, bits)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 # signed: one int8 an item. stream: packed along the row. shared: a byte an item, which holds
 # other rows' codes too, with a plane of shifts.
 CodeLayout = Literal["signed", "stream", "shared"]
-# packed: planes of words, following words and shifts. less_one: likewise, in GPTQ's first format.
+# packed: planes of shifts and of words. less_one: likewise, in GPTQ's first format.
 ZeroLayout = Literal["signed", "packed", "less_one"]
 
 
@@ -31,6 +31,7 @@ class IntegerDecoder:
         from jaxconv_kernels import scaling, words
 
         codes, *rest = planes
+        columns = rest.pop()[0] if self.scattered else None
         if self.codes == "stream":
             codes = words.unpack_rows(codes, self.bits)
         elif self.codes == "shared":
@@ -39,13 +40,14 @@ class IntegerDecoder:
         if self.zeros == "signed":
             zeros = rest[0]
         elif self.zeros:
-            (first, following, shifts), less_one = rest[:3], self.zeros == "less_one"
-            zeros = words.zero_points(first, following, shifts, self.bits, less_one=less_one)
+            zeros = words.zero_points(
+                rest[1:], rest[0], self.bits, less_one=self.zeros == "less_one"
+            )
 
-        if self.scattered == "natural":
-            return scaling.dequantize_scattered(codes[:, : self.span], scale, zeros, rest[-1][0])
-        if self.scattered == "regrouped":
-            codes = scaling.take_columns(codes, rest[-1][0])
+        if columns is not None:
+            if self.scattered == "natural":
+                return scaling.dequantize_scattered(codes[:, : self.span], scale, zeros, columns)
+            codes = scaling.take_columns(codes, columns)
         return scaling.around_zeros(
             codes[:, : scale.shape[1] * self.block], scale, zeros, self.bits
         )

@@ -34,8 +34,9 @@ def packed_zeros(
 ) -> Zeros:
     """Each row of `words` holds, for every group, the zero points of several rows."""
     first, last, shifts = field_places(rows, bits, 32, slots)
-    planes = ChosenRows(words, first), ChosenRows(words, last), Constants(shifts, words.width)
-    return Zeros(layout, planes)
+    ends = (first, last) if 32 % bits else (first,)
+    planes = (ChosenRows(words, index) for index in ends)
+    return Zeros(layout, (Constants(shifts, words.width), *planes))
 
 
 def holds_only(words: NDArray[Any], field: int, count: int, bits: int) -> bool:
