@@ -23,10 +23,15 @@ def _llama(hidden: int, width: int, layers: int, heads: int, kv_heads: int) -> d
     }
 
 
+_QWEN3 = {"model_type": "qwen3", "vocab_size": 151936, "head_dim": 128}
+_QWEN3_MOE = _QWEN3 | {"model_type": "qwen3_moe", "num_experts": 128, "moe_intermediate_size": 768}
 CONFIGS: dict[str, dict[str, Any]] = {
     "SmolLM2-1.7B": _llama(2048, 8192, 24, 32, 32),
     "17B": _llama(5120, 20480, 41, 40, 40),
     "Qwen2.5-0.5B": _llama(896, 4864, 24, 14, 2) | {"model_type": "qwen2", "vocab_size": 151936},
+    "Qwen3-8B": _llama(4096, 12288, 36, 32, 8) | _QWEN3,
+    "Qwen3-30B-A3B, 12 layers": _llama(2048, 6144, 12, 32, 4) | _QWEN3_MOE,
+    "Qwen3-30B-A3B": _llama(2048, 6144, 48, 32, 4) | _QWEN3_MOE,
 }
 _CODES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
 

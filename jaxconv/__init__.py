@@ -10,9 +10,21 @@ if TYPE_CHECKING:
     from jaxconv.api.chat import Conversation, chat
     from jaxconv.api.convert import convert
     from jaxconv.api.inspect import inspect
+    from jaxconv.api.load import load
     from jaxconv.api.quantize import quantize
+    from jaxconv.api.verify import verify
 
-__all__ = ["Conversation", "JaxconvError", "__version__", "chat", "convert", "inspect", "quantize"]
+__all__ = [
+    "Conversation",
+    "JaxconvError",
+    "__version__",
+    "chat",
+    "convert",
+    "inspect",
+    "load",
+    "quantize",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

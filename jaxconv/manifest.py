@@ -13,7 +13,15 @@ MANIFEST = "jaxconv.json"
 FORMAT_VERSION = 1
 
 
-def new_manifest(target: str, source: str, revision: str | None, recipe: Recipe) -> dict[str, Any]:
+def new_manifest(
+    target: str,
+    source: str,
+    revision: str | None,
+    recipe: Recipe,
+    files: Sequence[str],
+    **further: Any,
+) -> dict[str, Any]:
+    """Further entries are left out when empty."""
     return {
         "format_version": FORMAT_VERSION,
         "tool_version": __version__,
@@ -21,22 +29,9 @@ def new_manifest(target: str, source: str, revision: str | None, recipe: Recipe)
         "source": source,
         "revision": revision,
         "recipe": recipe.document(),
+        **{key: value for key, value in further.items() if value},
+        "files": list(files),
     }
-
-
-def render_manifest(
-    target: str,
-    source: str,
-    revision: str | None,
-    recipe: Recipe,
-    files: Sequence[str],
-    **lists: Sequence[Any],
-) -> bytes:
-    """Further `lists` are left out when empty."""
-    extras = {key: list(items) for key, items in lists.items() if items}
-    return json_bytes(
-        new_manifest(target, source, revision, recipe) | extras | {"files": list(files)}
-    )
 
 
 def with_adapters(manifest: dict[str, Any], split: Sequence[dict[str, Any]]) -> bytes:
@@ -58,7 +53,8 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         case {"format_version": int(), "source": str(), "recipe": dict(), "files": list()}:
             _check_list(path, manifest, "adapters", dict)
             _check_list(path, manifest, "altered_modules", str)
-            return manifest
+            if all(isinstance(manifest.get(key), str | None) for key in ("revision", "tokenizer")):
+                return manifest
     raise JaxconvError(f"{path} is damaged: it lacks a format version, source, recipe or file list")
 
 

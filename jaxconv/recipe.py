@@ -64,9 +64,14 @@ class Recipe:
     rules: tuple[Rule, ...] = ()
 
     @classmethod
-    def load(cls, path: Path | None, options: Mapping[str, Any]) -> "Recipe":
-        """The recipe at `path`, if any, overridden by the options that are not None."""
-        recipe = cls() if path is None else cls.parse(read_toml(path), str(path))
+    def load(
+        cls, given: str | Path | Mapping[str, Any] | None, options: Mapping[str, Any]
+    ) -> "Recipe":
+        """A TOML file or its contents, if given, overridden by the options that are not None."""
+        if isinstance(given, str | Path):
+            recipe = cls.parse(read_toml(Path(given).expanduser()), str(given))
+        else:
+            recipe = cls.parse(given or {}, "recipe")
         return replace(recipe, **check_options(_given(options), _OPTIONS, "options"))
 
     @classmethod

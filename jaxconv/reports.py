@@ -44,6 +44,34 @@ class Conversion:
     tensors: Sequence[TensorInfo]
 
 
+@dataclass(frozen=True)
+class Check:
+    passed: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What the stored weights lose against the source's, both computed in float32."""
+
+    tokens: int
+    kl: float
+    top1_agreement: float
+    perplexity: float
+    source_perplexity: float
+
+
+@dataclass(frozen=True)
+class Verification:
+    output: Path
+    passed: bool
+    tokenization: Check
+    conversion: Check
+    """The stored weights are the source's, rounded, and the runtime computes what they give."""
+    loss: Loss | None
+    """Absent if the stored weights are not the source's."""
+
+
 def bits_per_weight(tensors: Sequence[TensorInfo]) -> float:
     """Over all stored tensors, with their scales and headers."""
     weights = sum(math.prod(tensor.shape) for tensor in tensors)

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -23,16 +25,31 @@ def out(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def hub():
-    """Gives a hub model's folder. Without the hub the test is skipped, except in CI."""
+def unavailable():
+    """Skips a test that lacks something from outside, except in CI."""
+    return pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def old_wheel(request, unavailable):
+    folder = request.config.cache.mkdir("mnn-3.4.0")
+    if not (folder / "mnn-3.4.0.dist-info").exists():
+        command = ["pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", str(folder)]
+        done = subprocess.run([sys.executable, "-m", *command, "MNN==3.4.0"], capture_output=True)
+        if done.returncode:
+            unavailable(f"MNN 3.4.0 cannot be installed: {done.stderr.decode()}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hub(unavailable):
+    """Gives a hub model's folder."""
     from huggingface_hub import snapshot_download
 
     def download(name):
         try:
             return snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
         except Exception as error:
-            if os.environ.get("CI") == "true":
-                raise
-            pytest.skip(f"{name} cannot be downloaded: {error}")
+            unavailable(f"{name} cannot be downloaded: {error}")
 
     return download

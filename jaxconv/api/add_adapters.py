@@ -8,17 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jaxconv.api.amending import amending
+from jaxconv.engine.amending import amending
 from jaxconv.engine.staging import check_destination, staged
 from jaxconv.errors import JaxconvError
 from jaxconv.manifest import MANIFEST, new_manifest, read_manifest, with_adapters
 from jaxconv.recipe import Recipe
 from jaxconv.reports import Conversion, bits_per_weight
 from jaxconv.sources.lora import Request
-from jaxconv.targets.mnn.config import CONFIG_FILE
 from jaxconv.targets.mnn.lora.existing import FolderHost
 from jaxconv.targets.mnn.lora.files import is_our_adapter
 from jaxconv.targets.mnn.lora.plan import plan_graphs
+from jaxconv.targets.mnn.names import CONFIG_FILE
 from jaxconv.targets.mnn.reader import MnnFolder
 
 Documents = Mapping[str, Callable[[], bytes]]
@@ -34,8 +34,8 @@ def add_adapters(
     started = time.perf_counter()
     folder, manifest = MnnFolder.open(source), read_manifest(source)
     tensors = [stored.info for stored in folder.contents()]
-    host = FolderHost(folder, manifest.get("altered_modules", ()) if manifest else ())
-    graphs = plan_graphs(requests, host, [host.graph_file, folder.weight_file])
+    host = FolderHost(folder, manifest or {})
+    graphs = plan_graphs(requests, host, [folder.graph_file, folder.weight_file])
     documents, size = graphs.documents(host.graph), graphs.size
 
     if output.exists() and output.samefile(source):
@@ -84,7 +84,7 @@ def _add_to_copy(
     check_destination(output, files, source, force)
     if dry_run:
         return
-    earlier = read_manifest(source) or new_manifest("mnn", str(source), None, Recipe())
+    earlier = read_manifest(source) or new_manifest("mnn", str(source), None, Recipe(), [])
     manifest = with_adapters(earlier | {"files": kept}, records)
     with staged(output, files, source, force, manifest, size) as new:
         for file in kept:

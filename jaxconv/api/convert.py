@@ -1,25 +1,24 @@
 """`jaxconv.convert`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from jaxconv.api.adapters import Adapters
 from jaxconv.api.add_adapters import add_adapters
+from jaxconv.api.planning import Planned, plan_source
+from jaxconv.api.source import open_source
 from jaxconv.engine.plan import Plan
 from jaxconv.engine.run import Progress, run
 from jaxconv.engine.staging import check_destination, staged
 from jaxconv.errors import JaxconvError, explaining_os_errors
-from jaxconv.families.registry import identify
-from jaxconv.manifest import MANIFEST, render_manifest
-from jaxconv.model.binding import bind
+from jaxconv.files import json_bytes
+from jaxconv.manifest import MANIFEST, new_manifest
 from jaxconv.recipe import Recipe
 from jaxconv.reports import Conversion, bits_per_weight
-from jaxconv.sources.locate import open_checkpoint, source_tokenizer
-from jaxconv.sources.lora import Lora
+from jaxconv.sources.lora import Lora, open_requests
 from jaxconv.targets.mnn.reader import MnnFolder, model_folder
-from jaxconv.targets.mnn.tokenizer import encode_tokenizer
 
 
 @explaining_os_errors()
@@ -36,8 +35,9 @@ def convert(
     head_block: int | None = None,
     embed_bits: int | None = None,
     separate_embed: bool | None = None,
-    recipe: str | Path | None = None,
+    recipe: str | Path | Mapping[str, Any] | None = None,
     runtime: str | None = None,
+    tokenizer: str | Path | None = None,
     lora: Lora = None,
     lora_split: bool = False,
     lora_scale: float | None = None,
@@ -46,7 +46,7 @@ def convert(
     force: bool = False,
     progress: Progress | None = None,
 ) -> Conversion:
-    """Convert a model folder or hub id. Options are those of `jaxconv convert`.
+    """Convert a model. Options are those of `jaxconv convert`.
 
     `lora` is an adapter's folder or hub id, a list of them, or a mapping from names to them.
     `progress` is called from worker threads with the weights done and their total.
@@ -66,31 +66,34 @@ def convert(
         "separate_embed": separate_embed,
         "runtime": runtime,
     }
-    chosen = Recipe.load(None if recipe is None else Path(recipe).expanduser(), options)
-    adapters = Adapters.open(lora, lora_split, lora_scale)
+    chosen = Recipe.load(recipe, options)
+    requests = open_requests(lora, lora_scale)
+    if not requests and (lora_split or lora_scale is not None):
+        raise JaxconvError(f"--lora-{'split' if lora_split else 'scale'} needs --lora")
+    merged, split = ([], requests) if lora_split else (requests, [])
     output = Path(output).expanduser()
-    if lora_split and chosen == Recipe() and MnnFolder.is_at(model_folder(source)):
-        return add_adapters(model_folder(source), output, adapters.requests, dry_run, force)
+    if split and chosen == Recipe() and not tokenizer and MnnFolder.is_at(model_folder(source)):
+        return add_adapters(model_folder(source), output, split, dry_run, force)
 
-    checkpoint = adapters.merged_into(open_checkpoint(source, check_config=identify))
-    model = bind(checkpoint)
-    tokenizer = encode_tokenizer(
-        adapters.tokenizer(source_tokenizer(checkpoint, model.family.chat), checkpoint),
-        model.architecture.vocabulary,
-        legacy=chosen.legacy,
-    )
-    make_plan = partial(adapters.plan_mnn, checkpoint, model, tokenizer, chosen)
-    plan = make_plan()
-
+    opened = open_source(source, tokenizer, [request.adapter for request in merged])
+    replan = partial(plan_source, opened, chosen, split)
+    planned = replan(())
+    plan = planned.plan
     files, size = [*plan.files, MANIFEST], sum(plan.sizes.values())
-    check_destination(output, files, checkpoint.folder, force)
+    check_destination(output, files, planned.origin, force)
     if not dry_run:
-        fields = adapters.manifest_fields(model, chosen)
-        manifest = render_manifest(
-            to, str(source), checkpoint.revision, chosen, plan.files, **fields
+        manifest = new_manifest(
+            to,
+            str(source),
+            planned.revision,
+            chosen,
+            plan.files,
+            tokenizer=tokenizer and str(tokenizer),
+            adapters=[*(request.record() for request in merged), *planned.split],
+            altered_modules=planned.altered_modules,
         )
-        with staged(output, files, checkpoint.folder, force, manifest, size) as folder:
-            plan = _write(plan, make_plan, folder, device, progress)
+        with staged(output, files, planned.origin, force, json_bytes(manifest), size) as folder:
+            plan = _write(plan, replan, folder, device, progress)
             size = sum((folder / name).stat().st_size for name in files)
     return Conversion(
         output=output,
@@ -106,7 +109,7 @@ def convert(
 
 def _write(
     plan: Plan,
-    make_plan: Callable[[set[str]], Plan],
+    replan: Callable[[set[str]], Planned],
     folder: Path,
     device: str,
     progress: Progress | None,
@@ -117,5 +120,5 @@ def _write(
         if again := [job for job in overflowed if job.module in widened]:
             raise JaxconvError(f"tensor {again[0].tensor.name} needs a scale too large for float32")
         widened.update(job.module for job in overflowed)
-        plan = make_plan(widened)
+        plan = replan(widened).plan
     return plan

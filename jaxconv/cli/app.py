@@ -10,11 +10,13 @@ from jaxconv.cli.chat import chat
 from jaxconv.cli.convert import convert
 from jaxconv.cli.display import printable
 from jaxconv.cli.inspect import inspect
+from jaxconv.cli.llmexport import llmexport
+from jaxconv.cli.verify import verify
 from jaxconv.errors import JaxconvError
 from jaxconv.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, inspect, chat):
+for command in (convert, inspect, verify, chat, llmexport):
     app.command()(command)
 
 

@@ -20,7 +20,7 @@ def _lora(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 def convert(
-    source: Annotated[str, typer.Argument(help="A model folder, or a hub id: owner/name[@rev].")],
+    source: Annotated[str, typer.Argument(help="A folder, a GGUF file or a hub id.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
     to: Annotated[str, typer.Option(help="The format to write.")] = "mnn",
     bits: Annotated[int | None, _scheme("1 to 8, or 16 or 32 for floats. Default 4.")] = None,
@@ -37,6 +37,7 @@ def convert(
     runtime: Annotated[
         str | None, typer.Option(help="The oldest MNN to load it: 3.6 or 3.4.")
     ] = None,
+    tokenizer: Annotated[str | None, typer.Option(help="Take it from this folder or id.")] = None,
     lora: Annotated[
         list[str] | None, _lora("A PEFT adapter to merge. Repeatable.", metavar="[NAME=]DIR")
     ] = None,
@@ -66,6 +67,7 @@ def convert(
             separate_embed=separate_embed,
             recipe=recipe,
             runtime=runtime,
+            tokenizer=tokenizer,
             lora=lora,
             lora_split=lora_split,
             lora_scale=lora_scale,

@@ -1,7 +1,8 @@
 """Everything that a conversion will write, and where, decided before it starts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from jaxconv.model.tensor import Tensor
@@ -62,7 +63,9 @@ class Plan:
     tensors: Sequence[TensorInfo]
     notes: Sequence[str]
     """Safe choices made on the user's behalf."""
+    copies: Mapping[str, Path] = field(default_factory=dict)
+    """Files that are taken over from the source as they are."""
 
     @property
     def files(self) -> list[str]:
-        return sorted([*self.sizes, *self.documents])
+        return sorted([*self.sizes, *self.documents, *self.copies])

@@ -1,6 +1,7 @@
 """Running a plan on threads. Offsets are known, so the order of tiles does not matter."""
 
 import os
+import shutil
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,8 @@ def run(
             for name, render in plan.documents.items():
                 if name != plan.entry:
                     (folder / name).write_bytes(render())
+            for name, path in plan.copies.items():
+                shutil.copyfile(path, folder / name)
             for piece in plan.pieces:
                 files.write(piece.file, piece.offset, piece.render())
             for worker in workers:

@@ -42,7 +42,7 @@ def staged(
     """A folder for `files`, of about `size` bytes. It becomes `output` if the block succeeds."""
     place = output.resolve()
     place.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(place.with_name(f".{place.name}.jaxconv-partial"), output) as workspace:
+    with locked(place.with_name(f".{place.name}.jaxconv-partial"), output) as workspace:
         new = workspace / "new"
         try:
             _clear(workspace, place)
@@ -56,9 +56,9 @@ def staged(
             check_destination(output, files, source, force)
             if place.exists():
                 shutil.copymode(place, new)
-                _sync(*new.iterdir(), new)
+                sync(*new.iterdir(), new)
                 _swap(new, place, workspace / "old")
-                _sync(place.parent)
+                sync(place.parent)
             else:
                 new.rename(place)
         finally:
@@ -67,7 +67,7 @@ def staged(
 
 
 @contextmanager
-def _locked(workspace: Path, output: Path) -> Iterator[Path]:
+def locked(workspace: Path, output: Path) -> Iterator[Path]:
     """The system drops the lock with its process, which tells a leftover from a running job."""
     busy = JaxconvError(f"another jaxconv run is writing {output}")
     workspace.mkdir(exist_ok=True)
@@ -120,7 +120,7 @@ def _our_files(folder: Path) -> set[str]:
     return {MANIFEST, *map(str, manifest["files"])} if manifest else set()
 
 
-def _sync(*paths: Path) -> None:
+def sync(*paths: Path) -> None:
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -41,7 +41,9 @@ def bind(checkpoint: Checkpoint) -> Model:
         raise JaxconvError(
             f"tensor {unused[0]}{others} has no place in the model that config.json describes"
         )
-    return Model(family, architecture, binder.weights, binder.biases, binder.origins)
+    return Model(
+        binder.weights, binder.biases, binder.origins, family=family, architecture=architecture
+    )
 
 
 class _Binder:

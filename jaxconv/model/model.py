@@ -23,9 +23,9 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Model:
-    family: Family
-    architecture: Architecture
+class Modules:
+    """A model's tensors: all that is needed to choose their schemes and lay them out."""
+
     weights: Mapping[str, Tensor]
     """By module name, such as `layers.0.mlp.up_proj`, in the order of the forward pass."""
     biases: Mapping[str, Tensor]
@@ -49,6 +49,12 @@ class Model:
 
     def input_order(self, module: str) -> Order | None:
         return self.column_orders[module] if module in self.gathered else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Modules):
+    family: Family
+    architecture: Architecture
 
 
 def _vector(tensor: Tensor) -> NDArray[np.float32]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from jaxconv.families.architecture import DOWN, GATE, MLP, UP
-from jaxconv.model.model import Model
+from jaxconv.model.model import Model, Modules
 from jaxconv.model.tensor import Tensor
 from jaxconv.scheme import Scheme
 
@@ -51,7 +51,7 @@ def regroup(model: Model, kept: Collection[str]) -> Model:
     )
 
 
-def describe(model: Model, schemes: dict[str, Scheme], kept: Collection[str]) -> list[str]:
+def describe(model: Modules, schemes: dict[str, Scheme], kept: Collection[str]) -> list[str]:
     """What happens to a quantized source, in a line for each outcome."""
     quantized = {module for module in schemes if model.weights[module].scheme}
     if not quantized:

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD, ROUTER
-from jaxconv.model.model import Model
+from jaxconv.model.model import Modules
 from jaxconv.model.tensor import Tensor
 from jaxconv.recipe import Recipe, Settings
 
 
-def specific_settings(model: Model, recipe: Recipe) -> dict[str, Settings]:
+def specific_settings(model: Modules, recipe: Recipe) -> dict[str, Settings]:
     """For each matrix, what the recipe says of it beyond the general options."""
     names = {
         module: _names(model, module)
@@ -45,7 +45,7 @@ def following_source(settings: Settings, tensor: Tensor, quantized_source: bool)
     return settings.over(Settings(source.bits))
 
 
-def _names(model: Model, module: str) -> tuple[str, ...]:
+def _names(model: Modules, module: str) -> tuple[str, ...]:
     if module == HEAD and model.tied:
         return (module,)  # the stored name is the embedding's
     source = model.origins[module].source

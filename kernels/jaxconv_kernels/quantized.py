@@ -53,4 +53,6 @@ def regrid(
     if parts > 1:
         codes = materialize(codes).reshape(*codes.shape[:-2], -1, block)
     offset = jnp.zeros_like(weights.scale) if weights.offset is None else weights.offset
-    return Quantized(codes, per_block(weights.scale), None if symmetric else per_block(offset), bits)
+    return Quantized(
+        codes, per_block(weights.scale), None if symmetric else per_block(offset), bits
+    )

@@ -53,3 +53,15 @@ def test_at_16_bits_a_conversation_equals_that_of_transformers(hub, out):
             tokens[prompt.input_ids.shape[1] :], skip_special_tokens=True
         )
     assert len(conversation.messages) == 4
+
+
+def test_pythia_continues_a_text_as_transformers_does(hub, out):
+    folder = hub("EleutherAI/pythia-70m")
+    jaxconv.convert(folder, out, bits=16)
+    text, tokenizer = (
+        "The history of the city began",
+        transformers.AutoTokenizer.from_pretrained(folder),
+    )
+    prompt = tokenizer(text, return_tensors="pt")
+    tokens = load_oracle(folder).generate(**prompt, max_new_tokens=60, do_sample=False)[0]
+    assert text + jaxconv.chat(out, text, max_tokens=60, greedy=True) == tokenizer.decode(tokens)

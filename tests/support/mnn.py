@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -12,11 +14,31 @@ from tests.support.models import PROMPT, TOKENS
 LOW_MEMORY = {"all_logits": True}
 
 
+def low_memory_error(bits):
+    """In its default mode the runtime rounds activations to 8 bits. Misread weights score over 1.
+
+    One bit keeps only each block's extremes, and that model magnifies the rounding.
+    """
+    return 0.4 if bits == 1 else 0.1
+
+
 def mnn_logits(folder, settings=EXACT, tokens=TOKENS, prompt=PROMPT):
     """From one prefill, then from cached decoding."""
     runtime = Runtime(folder, settings)
     steps = [tokens[:prompt], *([token] for token in tokens[prompt:])]
     return np.concatenate([runtime.logits(step) for step in steps])
+
+
+def mnnconvert(folder, *arguments):
+    """MNN's bare converter: importing MNN.tools would install packages and send telemetry."""
+    script = "import sys, _tools; _tools.mnnconvert(sys.argv)"
+    subprocess.run([sys.executable, "-c", script, *arguments], cwd=folder, check=True)
+
+
+def convert_json_graph(folder):
+    """Replace llm.mnn by what MNN's converter makes of llm.mnn.json."""
+    (folder / "llm.mnn").unlink()
+    mnnconvert(folder, "-f", "JSON", "--modelFile", "llm.mnn.json", "--MNNModel", "llm.mnn")
 
 
 def operators(folder):
@@ -34,6 +56,8 @@ def stored_weights(folder):
 
     config = json.loads((folder / "llm_config.json").read_text())
     shape, lookup = weights["lm_head.weight"].shape, config.get("tie_embeddings")
+    if isinstance(lookup, list):
+        lookup = {"alpha_offset": lookup[1], "quant_bit": lookup[3], "quant_block": lookup[4]}
     if "embedding_file" not in config:
         embedding = weights["lm_head.weight"]
     elif not lookup or lookup["quant_bit"] == 16:
@@ -41,7 +65,7 @@ def stored_weights(folder):
         embedding = np.fromfile(folder / config["embedding_file"], dtype).astype(np.float32)
     else:
         table = (folder / config["embedding_file"]).read_bytes()
-        dtype = "f2" if lookup["alpha_dtype"] == "fp16" else "f4"
+        dtype = "f2" if lookup.get("alpha_dtype") == "fp16" else "f4"
         alpha = np.frombuffer(table[lookup["alpha_offset"] :], dtype)
         paired = alpha.size == 2 * np.prod(shape) // (lookup["quant_block"] or shape[1])
         embedding = _dequantize(table, lookup["quant_bit"], np.prod(shape), alpha, paired)

@@ -57,13 +57,13 @@ class Tiny:
     def copy(self, folder):
         return shutil.copytree(self.folder, folder)
 
-    def logits(self, weights=None):
-        """The oracle's logits for TOKENS, perhaps with some weights replaced."""
+    def logits(self, weights=None, tokens=TOKENS):
+        """The oracle's logits, perhaps with some weights replaced."""
         model = copy.deepcopy(self.model)
         for name, values in (weights or {}).items():
             module = model.get_submodule(name.removesuffix(".weight"))
             module.weight = torch.nn.Parameter(torch.from_numpy(values))
-        return cached_logits(model)
+        return cached_logits(model, tokens, max(len(tokens) - 6, PROMPT))
 
 
 def randomize(model, dtype):

@@ -3,7 +3,7 @@
 from jaxconv.sources.lora.adapter import Adapter, Update
 from jaxconv.sources.lora.locate import open_adapter
 from jaxconv.sources.lora.merge import merge
-from jaxconv.sources.lora.requests import Lora, Request, merge_recorded, open_requests
+from jaxconv.sources.lora.requests import Lora, Request, open_requests, recorded_adapters
 
 __all__ = [
     "Adapter",
@@ -11,7 +11,7 @@ __all__ = [
     "Request",
     "Update",
     "merge",
-    "merge_recorded",
     "open_adapter",
     "open_requests",
+    "recorded_adapters",
 ]

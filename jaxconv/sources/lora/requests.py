@@ -8,10 +8,9 @@ from typing import Any
 
 from jaxconv.errors import JaxconvError
 from jaxconv.manifest import MANIFEST
-from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.sources.lora.adapter import Adapter
 from jaxconv.sources.lora.locate import open_adapter
-from jaxconv.sources.lora.merge import merge
+from jaxconv.sources.places import pinned
 
 Place = str | Path
 Lora = Place | Sequence[Place] | Mapping[str, Place] | None
@@ -40,19 +39,19 @@ def open_requests(lora: Lora, scale: float | None) -> list[Request]:
     ]
 
 
-def merge_recorded(checkpoint: Checkpoint, manifest: Mapping[str, Any]) -> Checkpoint:
-    """The source as it was converted: with the adapters that the manifest lists as merged."""
+def recorded_adapters(manifest: Mapping[str, Any]) -> list[Adapter]:
+    """Those that were merged into an output."""
     adapters = []
     for record in manifest.get("adapters", []):
         match record:
             case {"file": str()}:
                 pass
             case {"source": str(source), "revision": revision, "scale": int() | float() as scale}:
-                pinned = f"{source.partition('@')[0]}@{revision}" if revision else Path(source)
-                adapters.append(open_adapter(pinned, scale))
+                place = pinned(source, revision) if revision else Path(source)
+                adapters.append(open_adapter(place, scale))
             case _:
                 raise JaxconvError(f"{MANIFEST} is damaged: an adapter lacks its source or scale")
-    return merge(checkpoint, adapters)
+    return adapters
 
 
 def _named_places(lora: Lora) -> list[tuple[str | None, Place]]:

@@ -46,9 +46,16 @@ def find_vocabulary(folder: Path) -> Path:
 
 
 def load_tokenizer(
-    folder: Path, config: Mapping[str, Any], *, chat: ChatFormat | None = None
+    folder: Path,
+    config: Mapping[str, Any],
+    *,
+    chat: ChatFormat | None = None,
+    generation: Mapping[str, Any] | None = None,
 ) -> Tokenizer:
-    """`config` is the parsed config.json. `chat` applies only if the files have no template."""
+    """`config` is the parsed config.json. `chat` applies only if the files have no template.
+
+    `generation` is the model's generation config, for a tokenizer from another folder.
+    """
     path = find_vocabulary(folder)
     settings = read_tokenizer_settings(folder, config)
     if settings.chat_template is not None:
@@ -62,7 +69,9 @@ def load_tokenizer(
     tokenizer = with_special(tokenizer, [*named.values(), *settings.special_texts])
     if chat is not None:
         tokenizer = _with_chat_tokens(tokenizer, chat)
-    stop_ids = find_stop_ids(folder, config, tokenizer, chat.stop_tokens if chat else ())
+    stop_ids = find_stop_ids(
+        folder, config, tokenizer, chat.stop_tokens if chat else (), generation
+    )
     return replace(tokenizer, stop_ids=stop_ids)
 
 

@@ -14,11 +14,15 @@ _ANSWER = "The last word"
 
 
 def find_stop_ids(
-    folder: Path, config: Mapping[str, Any], tokenizer: Tokenizer, stop_texts: Iterable[str]
+    folder: Path,
+    config: Mapping[str, Any],
+    tokenizer: Tokenizer,
+    stop_texts: Iterable[str],
+    generation: Mapping[str, Any] | None = None,
 ) -> tuple[int, ...]:
     found = [
         *_eos_ids(folder / "config.json", config),
-        *_eos_ids(folder / GENERATION_FILE, read_optional(folder / GENERATION_FILE)),
+        *_eos_ids(folder / GENERATION_FILE, generation or read_optional(folder / GENERATION_FILE)),
         *map(tokenizer.find, (tokenizer.eos or "", *stop_texts)),
         _end_of_turn(tokenizer),
     ]

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxconv.families.architecture import Architecture
-from jaxconv.targets.mnn.layout import WEIGHT_FILE
-
-CONFIG_FILE, MODEL_CONFIG_FILE, GRAPH_FILE = "config.json", "llm_config.json", "llm.mnn"
+from jaxconv.targets.mnn.names import GRAPH_FILE, WEIGHT_FILE
 
 _SAMPLING = {
     "temperature": 0.8,

@@ -23,7 +23,7 @@ _SLOTS = {table: 1 + max(f.slot for f in fields.values()) for table, fields in T
 
 
 def encode(net: Mapping[str, Any]) -> bytes:
-    writer = _Writer()
+    writer = Writer()
     writer.builder.Finish(writer.value("Net", net))
     return bytes(writer.builder.Output())
 
@@ -37,7 +37,7 @@ def decode(data: bytes) -> dict[str, Any]:
     return net
 
 
-class _Writer:
+class Writer:
     """Writes equal values once. Most of a graph repeats, and the builder is slow."""
 
     def __init__(self) -> None:

@@ -1,24 +1,26 @@
 """Giving every tensor its place in the weight files."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxconv.engine.floats import FloatEncoder
-from jaxconv.engine.plan import Encoder, Job, Piece
+from jaxconv.engine.plan import Encoder, Job, Piece, Plan
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD, KEY_NORM, QUERY_NORM
-from jaxconv.model.model import Model, Origin
+from jaxconv.model.model import Modules, Origin
 from jaxconv.model.tensor import Tensor
 from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
+from jaxconv.targets.mnn.names import CONFIG_FILE, WEIGHT_FILE
 from jaxconv.targets.mnn.records import BlockEncoder, Record
+from jaxconv.targets.mnn.schemes import Schemes
 
-WEIGHT_FILE = "llm.mnn.weight"
 MAX_MATRIX_WEIGHTS = 2**31 - 1
 # The order of the embedding lookup when it is a list, as before MNN 3.6.
 LOOKUP_KEYS = ("weight_offset", "alpha_offset", "alpha_size", "quant_bit", "quant_block")
@@ -27,7 +29,7 @@ LOOKUP_KEYS = ("weight_offset", "alpha_offset", "alpha_size", "quant_bit", "quan
 class Layout:
     """The jobs and pieces that fill the files, and what the graph and config need to read them."""
 
-    def __init__(self, model: Model, schemes: Mapping[str, Scheme], kept: Collection[str]) -> None:
+    def __init__(self, model: Modules, chosen: Schemes, legacy: bool) -> None:
         self.sizes = {WEIGHT_FILE: 0}
         self.jobs: list[Job] = []
         self.pieces: list[Piece] = []
@@ -35,7 +37,9 @@ class Layout:
         self.records: dict[str, Record] = {}
         self.norms: dict[str, list[int]] = {}
         self._model = model
-        self._kept = frozenset(kept)
+        self._kept = frozenset(chosen.kept)
+        self._legacy = legacy
+        schemes = chosen.matrices
         placed: dict[tuple[Origin, Scheme], str] = {}
         for module, tensor in model.weights.items():
             if len(tensor.shape) == 2 and module != EMBEDDING:
@@ -48,6 +52,15 @@ class Layout:
             elif len(tensor.shape) == 1 and not module.endswith((QUERY_NORM, KEY_NORM)):
                 self._place_norm(module, tensor)
         self.embedding_config = self._place_embedding(schemes.get(EMBEDDING))
+
+    def plan(
+        self,
+        documents: Mapping[str, Callable[[], bytes]],
+        notes: Sequence[str],
+        copies: Mapping[str, Path] | None = None,
+    ) -> Plan:
+        parts = (self.sizes, self.jobs, self.pieces, documents, CONFIG_FILE, self.tensors)
+        return Plan(*parts, notes, copies or {})
 
     def _place_norm(self, module: str, tensor: Tensor) -> None:
         size = 4 * tensor.rows
@@ -77,13 +90,13 @@ class Layout:
         tensor = self._model.weights[EMBEDDING]
         if scheme is None:
             head = self.records[HEAD]
-            return {"tie_embeddings": _lookup(head, head.offset + len(head.header()))}
+            return {"tie_embeddings": _lookup(head, head.offset + len(head.header()), self._legacy)}
 
         record = Record(tensor.rows, tensor.columns, scheme, 0, False)
         _, data, scales, _ = record.parts()
         encoder, label = _encoder(record, EMBEDDING in self._kept), str(scheme)
         file = "embeddings_fp16.bin" if scheme.is_float else f"embeddings_int{scheme.bits}.bin"
-        config: dict[str, Any] = {"tie_embeddings": _lookup(record, 0)}
+        config: dict[str, Any] = {"tie_embeddings": _lookup(record, 0, self._legacy)}
         # Each 16-bit type would round the other's values.
         if scheme.is_float and tensor.dtype == "bfloat16":
             encoder, label, config = FloatEncoder("bfloat16"), "bfloat16", {}
@@ -113,16 +126,11 @@ def _encoder(record: Record, keep_codes: bool) -> Encoder:
     return BlockEncoder(record.scheme, record.block, keep_codes)
 
 
-def _lookup(record: Record, start: int) -> dict[str, Any]:
+def _lookup(record: Record, start: int, legacy: bool) -> dict[str, Any] | list[int]:
     """Tells the runtime where embedding rows are. A start of 0 means the embedding file."""
     if record.scheme.bits == 4 and record.columns % 2:
         raise JaxconvError("MNN cannot read 4-bit embedding rows of odd length; use --embed-bits 8")
     _, data, scales, _ = record.parts()
-    return {
-        "weight_offset": start,
-        "alpha_offset": start + data,
-        "alpha_size": scales,
-        "quant_bit": record.scheme.bits,
-        "quant_block": record.scheme.block,
-        "alpha_dtype": f"fp{record.scheme.scale_bits}",
-    }
+    numbers = [start, start + data, scales, record.scheme.bits, record.scheme.block]
+    named = dict(zip(LOOKUP_KEYS, numbers, strict=True))
+    return numbers if legacy else {**named, "alpha_dtype": f"fp{record.scheme.scale_bits}"}

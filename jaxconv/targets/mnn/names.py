@@ -1,9 +1,11 @@
-"""Operator names. Linear layers have those of MNN's own exporter, which its tools look for."""
+"""Names of files and operators: those of MNN's own exporter, which its tools look for."""
 
 import re
 
 from jaxconv.families.architecture import FINAL_NORM, HEAD
 
+CONFIG_FILE, MODEL_CONFIG_FILE = "config.json", "llm_config.json"
+GRAPH_FILE, WEIGHT_FILE = "llm.mnn", "llm.mnn.weight"
 HIDDEN_STATES = "hidden_states"
 _HEAD = "/lm/lm_head/Linear"
 

@@ -108,11 +108,11 @@ class MnnOps:
             result = run(replace(self, graph=own, expert=expert), rows.packed(hidden))
             self.add_subgraph(own.subgraph(result.unpacked(-1, hidden)))
 
-        shares = graph.add("Softmax", {"axis": 1}, scores.unpacked(-1, experts.count))
+        shares = graph.add("Softmax", {"axis": 2}, scores.unpacked(1, -1, experts.count))
         shares = graph.add("TopKV2", {"sorted": True}, shares, graph.constant([experts.chosen]))
         chosen = shares.sibling()
         if experts.normalize:
-            shares = graph.binary("REALDIV", shares, shares.reduce("SUM", 1))
+            shares = graph.binary("REALDIV", shares, shares.reduce("SUM", 2))
         sizes = {"layer_id": self.layer, "num_experts": experts.count, "top_k": experts.chosen}
         main = {"attr": [{"key": key, "i": number} for key, number in sizes.items()]}
         name = f"/layers.{self.layer}/mlp/MoE"

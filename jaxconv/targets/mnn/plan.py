@@ -1,8 +1,7 @@
 """Planning an MNN folder."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from functools import cache, partial
-from typing import Any
 
 from jaxconv.engine.plan import Plan
 from jaxconv.files import json_bytes
@@ -11,7 +10,8 @@ from jaxconv.model.model import Model
 from jaxconv.recipe import Recipe
 from jaxconv.targets.codes import regroup
 from jaxconv.targets.mnn import config, flatbuffer
-from jaxconv.targets.mnn.layout import LOOKUP_KEYS, Layout
+from jaxconv.targets.mnn.layout import Layout
+from jaxconv.targets.mnn.names import CONFIG_FILE, GRAPH_FILE, MODEL_CONFIG_FILE
 from jaxconv.targets.mnn.network import build_net, net_json
 from jaxconv.targets.mnn.schemes import choose_schemes
 from jaxconv.targets.mnn.tokenizer import TokenizerFile
@@ -23,35 +23,21 @@ def plan_mnn(
     tokenizer: TokenizerFile,
     recipe: Recipe,
     widened: Collection[str] = (),
-) -> Plan:
+) -> tuple[Plan, Model]:
+    """The plan, and the model with its rows and columns in the order that they are written."""
     schemes = choose_schemes(model, recipe, widened)
     model, architecture = regroup(model, schemes.kept), model.architecture
-    layout = Layout(model, schemes.matrices, schemes.kept)
+    layout = Layout(model, schemes, recipe.legacy)
     net = cache(partial(build_net, model, layout, recipe.legacy))
-    embedding = (
-        _legacy_lookup(layout.embedding_config) if recipe.legacy else layout.embedding_config
-    )
-    model_config = {**config.model_config(architecture), **embedding, **tokenizer.llm_config}
+    model_config = config.model_config(architecture) | layout.embedding_config
+    model_config |= tokenizer.llm_config
     runtime_config = config.runtime_config(architecture, checkpoint.generation, tokenizer.name)
     documents: dict[str, Callable[[], bytes]] = {
-        config.GRAPH_FILE: lambda: flatbuffer.encode(net()),
-        f"{config.GRAPH_FILE}.json": lambda: net_json(net()),
+        GRAPH_FILE: lambda: flatbuffer.encode(net()),
+        f"{GRAPH_FILE}.json": lambda: net_json(net()),
         tokenizer.name: lambda: tokenizer.data,
-        config.MODEL_CONFIG_FILE: partial(json_bytes, model_config),
-        config.CONFIG_FILE: partial(json_bytes, runtime_config),
+        MODEL_CONFIG_FILE: partial(json_bytes, model_config),
+        CONFIG_FILE: partial(json_bytes, runtime_config),
     }
-    return Plan(
-        sizes=layout.sizes,
-        jobs=layout.jobs,
-        pieces=layout.pieces,
-        documents=documents,
-        entry=config.CONFIG_FILE,
-        tensors=layout.tensors,
-        notes=[*schemes.notes, *config.runtime_notes(architecture), *tokenizer.notes],
-    )
-
-
-def _legacy_lookup(embedding: Mapping[str, Any]) -> Mapping[str, Any]:
-    if lookup := embedding.get("tie_embeddings"):
-        return {**embedding, "tie_embeddings": [lookup[key] for key in LOOKUP_KEYS]}
-    return embedding
+    notes = [*schemes.notes, *config.runtime_notes(architecture), *tokenizer.notes]
+    return layout.plan(documents, notes), model

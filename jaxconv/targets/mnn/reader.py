@@ -4,18 +4,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING
 from jaxconv.files import read_bytes, read_settings
-from jaxconv.model.tensor import Tensor
+from jaxconv.model.tensor import ArrayPlane, Tensor
 from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
 from jaxconv.targets.mnn import flatbuffer
-from jaxconv.targets.mnn.config import CONFIG_FILE, GRAPH_FILE, MODEL_CONFIG_FILE
-from jaxconv.targets.mnn.layout import LOOKUP_KEYS, WEIGHT_FILE
-from jaxconv.targets.mnn.names import module_name
+from jaxconv.targets.mnn.layout import LOOKUP_KEYS
+from jaxconv.targets.mnn.names import (
+    CONFIG_FILE,
+    GRAPH_FILE,
+    MODEL_CONFIG_FILE,
+    WEIGHT_FILE,
+    module_name,
+)
 from jaxconv.targets.mnn.records import FLOAT16, QUANTIZED, Record
-from jaxconv.targets.mnn.stored import record_tensor
+from jaxconv.targets.mnn.stored import convolution_tensor, record_tensor
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,14 @@ class MnnFolder:
         return cls(path, settings, operators)
 
     @property
+    def graph_file(self) -> str:
+        return str(self.settings.get("llm_model", GRAPH_FILE))
+
+    @property
+    def tokenizer_file(self) -> Path:
+        return self.path / str(self.settings.get("tokenizer_file", "tokenizer.txt"))
+
+    @property
     def weight_file(self) -> str:
         return str(self.settings.get("llm_weight", WEIGHT_FILE))
 
@@ -61,10 +76,6 @@ class MnnFolder:
             found += self._embedding()
         except (KeyError, ValueError, TypeError, ZeroDivisionError):
             raise JaxconvError(f"{self.path} has a graph or config that is damaged") from None
-        for stored in found:
-            info, file = stored.info, self.path / str(stored.info.file)
-            if file.stat().st_size < (info.offset or 0) + info.size:
-                raise JaxconvError(f"{file} is cut off: it ends before tensor {info.name} does")
         return found
 
     def _external(self, operator: dict[str, Any]) -> Stored | None:
@@ -73,14 +84,18 @@ class MnnFolder:
             return None
         name, (offset, *sizes) = module_name(operator["name"]), main["external"]
         path, end = self.path / self.weight_file, offset + sum(sizes)
+        _check_length(path, end, name)
         if operator["type"] == "LayerNorm":
             weight = Tensor.stored(name, [sizes[0] // 4], "float32", path, offset)
             scheme, has_bias = Scheme(32), True
         else:
             record = read_record(main)
-            weight = record_tensor(name, record, path, offset + len(record.header()))
+            weight = convolution_tensor(name, record, main, path)
             scheme, has_bias = record.scheme, record.has_bias
         bias = Tensor.stored(name, [weight.rows], "float32", path, end - 4 * weight.rows)
+        if not has_bias and any(inline := main.get("bias", ())):
+            plane = ArrayPlane(np.array(inline, np.float32).reshape(weight.rows, 1))
+            bias, has_bias = Tensor(name, (weight.rows,), (plane,)), True
         info = TensorInfo(name, weight.shape, str(scheme), sum(sizes), self.weight_file, offset)
         return Stored(info, scheme, weight, bias if has_bias else None)
 
@@ -101,6 +116,7 @@ class MnnFolder:
             weight = Tensor.stored(EMBEDDING, [size // 2 // hidden, hidden], label, path, 0)
         else:
             rows = lookup["alpha_offset"] * 8 // lookup["quant_bit"] // hidden
+            _check_length(path, lookup["alpha_offset"] + lookup["alpha_size"], EMBEDDING)
             scale_bits = 16 if lookup.get("alpha_dtype") == "fp16" else 32
             blocks = rows * hidden // (lookup["quant_block"] or hidden)
             symmetric = lookup["alpha_size"] * 8 == blocks * scale_bits
@@ -108,6 +124,11 @@ class MnnFolder:
             weight = record_tensor(EMBEDDING, Record(rows, hidden, scheme, 0, False), path, 0)
             label = str(scheme)
         return [Stored(TensorInfo(EMBEDDING, weight.shape, label, size, file, 0), scheme, weight)]
+
+
+def _check_length(path: Path, end: int, tensor: str) -> None:
+    if path.stat().st_size < end:
+        raise JaxconvError(f"{path} is cut off: it ends before tensor {tensor} does")
 
 
 def read_record(convolution: dict[str, Any]) -> Record:
@@ -128,7 +149,7 @@ def read_record(convolution: dict[str, Any]) -> Record:
     # The width follows from the size: older exporters did not write it down.
     for bits in range(1, 9):
         scheme = Scheme(bits, block % columns, symmetric, scale_bits)
-        record = Record(rows, columns, scheme, offset, bias > 0)
+        record = Record(rows, columns, scheme, offset, bias > 0, quantization["shapeInt32"])
         if sum(record.parts()[:2]) == data:
             return record
     raise ValueError("no width fits the record")

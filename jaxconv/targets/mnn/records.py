@@ -56,6 +56,8 @@ class Record:
     scheme: Scheme
     offset: int
     has_bias: bool
+    always_wide: bool = False
+    """Another writer may give the shape 32 bits where 16 would do."""
 
     @property
     def block(self) -> int:
@@ -63,7 +65,7 @@ class Record:
 
     @property
     def wide_shape(self) -> bool:
-        return max(self.rows, self.columns) > 0xFFFF
+        return self.always_wide or max(self.rows, self.columns) > 0xFFFF
 
     def header(self) -> bytes:
         """The shape, and the table of values that codes index. Its length gives the width."""

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,34 +17,42 @@ from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
 from jaxconv.files import read_settings
-from jaxconv.targets.mnn.config import CONFIG_FILE
 from jaxconv.targets.mnn.lora.files import check_graph, graph_file
+from jaxconv.targets.mnn.names import CONFIG_FILE, MODEL_CONFIG_FILE
 
 # The runtime's settings for plain float32 arithmetic, with logits for every token.
 EXACT = {"memory": "normal", "precision": "high", "all_logits": True}
 
 _TOKENS_AT_ONCE = 8
+_INTERNAL_ERROR = 4
 _FAILED = "MNN loads the model but fails to run it"
+
+
+def require_runtime() -> None:
+    if find_spec("MNN") is None:
+        raise JaxconvError("this needs MNN: install jaxconv with its `mnn` extra")
 
 
 class Runtime:
     _base: "Runtime"
 
     def __init__(self, folder: Path, settings: Mapping[str, Any] | None = None) -> None:
+        require_runtime()
         self._folder = folder
         config = folder / CONFIG_FILE
         # Its threads spin while they wait, so more of them than cores is many times slower.
         threads = min(read_settings(config).get("thread_num", 4), os.cpu_count() or 1)
+        # GLM's positions count from the prompt, so its generation cannot be resumed.
+        glm = read_settings(folder / MODEL_CONFIG_FILE).get("attention_mask") == "glm"
+        self._tokens_at_once = sys.maxsize if glm else _TOKENS_AT_ONCE
         with _quiet():
-            try:
-                import MNN.llm
-            except ImportError:
-                raise JaxconvError("this needs MNN: install jaxconv with its `mnn` extra") from None
+            import MNN.llm
+
             # The Python wrapper hides a failed load, and the count of tokens to generate.
             self._llm = MNN.llm.create(str(config))._c_obj
             self._llm.set_config(json.dumps({"thread_num": threads, **(settings or {})}))
             loaded = self._llm.load()
-        if not loaded:
+        if loaded is False:  # before MNN 3.5, it is None either way
             raise JaxconvError(f"MNN cannot load {config}")
 
     def with_adapter(self, name: str) -> "Runtime":
@@ -68,6 +77,11 @@ class Runtime:
     def prompt(self, messages: Sequence[Mapping[str, str]]) -> str:
         return str(self._llm.apply_chat_template([dict(message) for message in messages]))
 
+    def is_stop(self, token: int) -> bool:
+        self._llm.generate_init()
+        self._llm.set_context({"current_token": token})
+        return bool(self._llm.stoped())
+
     def reset(self) -> None:
         self._llm.reset()
         self._llm.generate_init()
@@ -76,7 +90,8 @@ class Runtime:
         """Add `tokens` to the cache. Gives a row for the last, or with `all_logits` for each."""
         with _quiet():
             result = self._llm.forward([int(token) for token in tokens])
-            logits = np.array(result.read(), np.float32) if result.valid else None
+            failed = self._llm.get_context().get("status") == _INTERNAL_ERROR
+            logits = None if failed else np.array(result.read(), np.float32)
         del result  # it points into the model, and crashes if it is freed last
         if logits is None:
             raise JaxconvError(_FAILED)
@@ -87,7 +102,7 @@ class Runtime:
         self.reset()
         while limit > 0:
             with _quiet():
-                new = self._llm.generate(list(tokens), min(limit, _TOKENS_AT_ONCE))
+                new = self._llm.generate(list(tokens), min(limit, self._tokens_at_once))
                 stopped = self._llm.stoped()
             if not new:
                 raise JaxconvError(_FAILED)

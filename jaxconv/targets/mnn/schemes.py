@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD
-from jaxconv.model.model import Model
+from jaxconv.model.model import Modules
 from jaxconv.recipe import Recipe, Settings
 from jaxconv.scheme import Scheme
 from jaxconv.targets.codes import can_keep, describe
@@ -26,7 +26,7 @@ class Schemes:
     notes: list[str]
 
 
-def choose_schemes(model: Model, recipe: Recipe, widened: Collection[str]) -> Schemes:
+def choose_schemes(model: Modules, recipe: Recipe, widened: Collection[str]) -> Schemes:
     """`widened` names the modules whose scales are known to overflow float16."""
     specific = specific_settings(model, recipe)
     quantized = any(tensor.scheme for tensor in model.weights.values())

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from collections import Counter
 
 import numpy as np
@@ -8,7 +6,8 @@ import pytest
 
 import jaxconv
 from jaxconv.targets.mnn import flatbuffer
-from tests.support.mnn import mnn_logits, operators
+from tests.support.cases import BUILDERS
+from tests.support.mnn import convert_json_graph, mnn_logits, operators
 from tests.support.models import TOKENS, Tiny, cached_logits, relative_error
 
 
@@ -23,11 +22,7 @@ def qwen3(tmp_path_factory):
 def test_the_json_graph_equals_the_binary_one(qwen3, out, bits):
     jaxconv.convert(qwen3.folder, out, bits=bits)
     ours = mnn_logits(out)
-    (out / "llm.mnn").unlink()
-    # The bare converter: importing MNN.tools would install packages and send telemetry.
-    script = "import sys, _tools; _tools.mnnconvert(sys.argv)"
-    arguments = ["-f", "JSON", "--modelFile", "llm.mnn.json", "--MNNModel", "llm.mnn"]
-    subprocess.run([sys.executable, "-c", script, *arguments], cwd=out, check=True)
+    convert_json_graph(out)
     np.testing.assert_array_equal(mnn_logits(out), ours)
 
 
@@ -66,6 +61,29 @@ def test_a_long_prompt_fed_in_chunks(qwen3, out):
     assert relative_error(mnn_logits(out, tokens=tokens, prompt=len(tokens) - 2), expected) < 1e-3
     chunked = mnn_logits(out, {"chunk": 100}, tokens, len(tokens) - 2)
     assert relative_error(chunked, expected[-3:]) < 1e-3
+
+
+def test_a_soft_cap_over_many_chunks_of_the_cache(tmp_path, out):
+    tiny = BUILDERS["gemma2"](tmp_path / "source")
+    result = jaxconv.convert(tiny.folder, out, bits=16)
+    tokens, prompt = TOKENS * 5, 396  # decoding starts a sixth chunk of 80
+    expected = cached_logits(tiny.model, tokens[:404], prompt)
+    assert relative_error(mnn_logits(out, tokens=tokens[:404], prompt=prompt), expected) < 1e-3
+    assert "CPU back end only" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("case", "precision"), [("llama", "low"), ("gemma3_text", "high"), ("baichuan_alibi", "high")]
+)
+def test_phones_avoid_fp16_where_it_would_overflow(case, precision, tmp_path, out):
+    jaxconv.convert(BUILDERS[case](tmp_path / "source").folder, out)
+    assert json.loads((out / "config.json").read_text())["precision"] == precision
+
+
+def test_a_layer_that_runs_twice_is_stored_once(llama, tmp_path, out):
+    shared = jaxconv.convert(BUILDERS["mobilellm"](tmp_path / "source").folder, out, dry_run=True)
+    plain = jaxconv.convert(llama.folder, out, dry_run=True)
+    assert shared.size - plain.size == 4 * 1024  # the norms
 
 
 def test_sampling_follows_the_maker(source, out):

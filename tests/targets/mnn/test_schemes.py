@@ -6,11 +6,8 @@ import torch
 
 import jaxconv
 from jaxconv import JaxconvError
-from tests.support.mnn import LOW_MEMORY, mnn_logits, stored_weights
+from tests.support.mnn import LOW_MEMORY, low_memory_error, mnn_logits, stored_weights
 from tests.support.models import Tiny, edit_tensors, read_tensors, relative_error
-
-# In its default mode the runtime rounds activations to 8 bits. Misread weights score about 1.
-LOW_MEMORY_ERROR = 0.1
 
 
 def convert_and_check(tiny, out, **options):
@@ -27,8 +24,7 @@ def convert_and_check(tiny, out, **options):
 
     expected = tiny.logits(weights)
     assert relative_error(mnn_logits(out), expected) < 1e-3
-    # One bit keeps only each block's extremes, and that model magnifies rounding.
-    allowed = LOW_MEMORY_ERROR * (4 if options.get("bits") == 1 else 1)
+    allowed = low_memory_error(options.get("bits"))
     assert relative_error(mnn_logits(out, LOW_MEMORY), expected) < allowed
     assert jaxconv.inspect(out).tensors == result.tensors
     return result, schemes

@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families import architecture as parts
 from jaxconv.files import read_bytes, read_settings
 from jaxconv.model.tensor import Tensor
 from jaxconv.sources.lora import Adapter
-from jaxconv.targets.mnn.config import GRAPH_FILE
 from jaxconv.targets.mnn.lora.branch import Site
 from jaxconv.targets.mnn.lora.matching import Linear, resized
 from jaxconv.targets.mnn.lora.structure import Operator, modules_by_structure
@@ -31,12 +31,10 @@ _EXPORT_OPTIONS, _RESCALING = "export_args.json", ("awq", "smooth", "omni")
 
 
 class FolderHost:
-    def __init__(self, folder: MnnFolder, altered: Collection[str] = ()) -> None:
-        """`altered` names the modules whose rows or columns are not their source's."""
+    def __init__(self, folder: MnnFolder, manifest: Mapping[str, Any]) -> None:
         self._folder = folder
-        self._altered = altered
-        self.graph_file = str(folder.settings.get("llm_model", GRAPH_FILE))
-        self._graph = folder.path / self.graph_file
+        self._altered = manifest.get("altered_modules", ())
+        self._graph = folder.path / folder.graph_file
         self._refuse_rescaled()
         try:
             self._operators = self._find_linears()

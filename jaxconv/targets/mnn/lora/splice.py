@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from jaxconv.errors import JaxconvError
+from jaxconv.targets.mnn.editor import NET, OPERATOR, SUBGRAPH, Editor, Written
 from jaxconv.targets.mnn.lora.branch import Branch, Floats
-from jaxconv.targets.mnn.lora.editor import NET, OPERATOR, SUBGRAPH, Editor, Written
 from jaxconv.targets.mnn.lora.files import MAKER
 from jaxconv.targets.mnn.schema import TABLES
 
@@ -21,7 +21,6 @@ MAX_GRAPH_BYTES = 2**31 - 2**28
 _NAME, _INPUTS, _OUTPUTS = (TABLES["Op"][f].slot for f in ("name", "inputIndexes", "outputIndexes"))
 _NET_MAKER, _NET_OPERATORS, _NET_TENSORS, _NET_SUBGRAPHS = 0, 3, 7, 10
 _SUBGRAPH_TENSORS, _SUBGRAPH_OPERATORS = 3, 4
-_SCALE_OPERATOR, _SCALE_PARAMETER = 77, 58
 
 
 def added_size(branches: Sequence[Branch]) -> int:
@@ -94,7 +93,10 @@ class _Splicer:
             yield self._operator(prefix + "add", [y, wide], total, add)
             y = total
         if affine:
-            yield self._scale(prefix + "scale", y, result, *affine)
+            gain, shift = (editor.put("[float32]", values) for values in affine)
+            main = {"channels": len(affine[0]), "scaleData": gain, "biasData": shift}
+            scale = {"type": "Scale", "main_type": "Scale", "main": main}
+            yield self._operator(prefix + "scale", [y], result, scale)
 
     def _operator(self, name: str, inputs: list[int], output: int, kind: dict[str, Any]) -> Written:
         fields = {"name": name, "inputIndexes": inputs, "outputIndexes": [output], **kind}
@@ -107,18 +109,3 @@ class _Splicer:
             "bias": self._editor.put("[float32]", bias),
         }
         return {"type": "Convolution", "main_type": "Convolution2D", "main": main}
-
-    def _scale(self, name: str, x: int, output: int, gain: Floats, shift: Floats) -> Written:
-        """A factor and an addend for each channel."""
-        table, put = self._editor.table, self._editor.put
-        channels = struct.pack("<i", len(gain))
-        main = table({0: channels, 1: put("[float32]", gain), 2: put("[float32]", shift)})
-        fields: dict[str, Written | bytes] = {
-            "name": put("string", name),
-            "inputIndexes": put("[int32]", [x]),
-            "outputIndexes": put("[int32]", [output]),
-            "type": struct.pack("<i", _SCALE_OPERATOR),
-            "main_type": bytes([_SCALE_PARAMETER]),
-            "main": main,
-        }
-        return table({TABLES["Op"][field].slot: value for field, value in fields.items()})

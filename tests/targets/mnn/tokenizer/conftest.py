@@ -1,15 +1,8 @@
-import os
 from pathlib import Path
 
 import pytest
 
 from jaxconv.sources.tokenizer import FILE_PATTERNS
-
-
-@pytest.fixture(scope="session")
-def unavailable():
-    """Skips a test that lacks something from outside, except in CI."""
-    return pytest.fail if os.environ.get("CI") == "true" else pytest.skip
 
 
 @pytest.fixture(scope="session")

@@ -48,17 +48,6 @@ INSTRUCT = (
 )
 
 
-@pytest.fixture(scope="session")
-def old_wheel(request, unavailable):
-    folder = request.config.cache.mkdir("mnn-3.4.0")
-    if not (folder / "mnn-3.4.0.dist-info").exists():
-        command = ["pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", str(folder)]
-        done = subprocess.run([sys.executable, "-m", *command, "MNN==3.4.0"], capture_output=True)
-        if done.returncode:
-            unavailable(f"MNN 3.4.0 cannot be installed: {done.stderr.decode()}")
-    return folder
-
-
 def qwen2(folder):
     tokenizer = byte_level(split_then_bytes(QWEN_SPLIT))
     tokenizer.add_special_tokens(CHATML_TOKENS)

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from jaxconv.engine.staging import _locked, _sync
+from jaxconv.engine.staging import locked, sync
 
 
 @contextmanager
 def amending(folder: Path) -> Iterator[Callable[[str, bytes], None]]:
     """Gives a function that writes a file. They are moved in in the order written."""
     names: list[str] = []
-    with _locked(folder / ".jaxconv-partial", folder) as workspace:
+    with locked(folder / ".jaxconv-partial", folder) as workspace:
 
         def write(name: str, data: bytes) -> None:
             (workspace / name).write_bytes(data)
@@ -21,10 +21,10 @@ def amending(folder: Path) -> Iterator[Callable[[str, bytes], None]]:
         try:
             _empty(workspace)
             yield write
-            _sync(*(workspace / name for name in names))
+            sync(*(workspace / name for name in names))
             for name in names:
                 (workspace / name).replace(folder / name)
-            _sync(folder)
+            sync(folder)
         finally:
             _empty(workspace)
             workspace.rmdir()

@@ -13,7 +13,7 @@ import flatbuffers
 import numpy as np
 from flatbuffers.table import Table
 
-from jaxconv.targets.mnn.flatbuffer import _Writer
+from jaxconv.targets.mnn.flatbuffer import Writer
 
 # Each slot of the tables that get copied: a scalar's bytes, or 0 for a reference.
 NET = (0, 0, 0, 0, 0, 1, 1, 0, 4, 1, 0, 0)
@@ -29,7 +29,7 @@ class Written:
     offset: int
 
 
-class Editor(_Writer):
+class Editor(Writer):
     """Also takes arrays for lists of floats, and `Written` for any reference."""
 
     def __init__(self, data: bytes, room: int) -> None:
@@ -57,6 +57,11 @@ class Editor(_Writer):
         if (start := self._sequence(table, slot)) is None:
             return []
         return [self._follow(start + 4 * (index + 1)) for index in range(self._number(start))]
+
+    def child(self, table: Written, slot: int) -> Written:
+        if not (field := self._field(table, slot)):
+            raise ValueError("an operator is incomplete")
+        return self._follow(field)
 
     def indexes(self, table: Written, slot: int) -> tuple[int, ...]:
         if (start := self._sequence(table, slot)) is None:

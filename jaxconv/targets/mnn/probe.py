@@ -1,0 +1,73 @@
+"""Asking the runtime about a folder from another process, since a damaged model can crash it."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxconv.errors import JaxconvError
+from jaxconv.targets.mnn.runtime import Runtime
+
+
+class RuntimeFailure(JaxconvError):
+    pass
+
+
+@dataclass(frozen=True)
+class Questions:
+    steps: Sequence[Sequence[int]] = ()
+    """Tokens to feed, in these portions."""
+    texts: Sequence[str] = ()
+    chats: Sequence[Sequence[Mapping[str, str]]] = ()
+    stop_ids: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Answers:
+    logits: NDArray[np.float32]
+    text_ids: list[list[int]]
+    prompts: list[str]
+    prompt_ids: list[list[int]]
+    stops: list[bool]
+
+
+def probe(folder: Path, settings: Mapping[str, Any], questions: Questions) -> Answers:
+    with tempfile.TemporaryDirectory() as name:
+        job = json.dumps([str(folder.resolve()), dict(settings), asdict(questions), name])
+        # -P keeps the current folder, which may be a model's, out of the import path.
+        command = [sys.executable, "-P", "-m", __name__]
+        done = subprocess.run(command, input=job, capture_output=True, text=True, errors="replace")
+        if done.returncode < 0:
+            raise RuntimeFailure(f"MNN crashes on this model (signal {-done.returncode})")
+        if done.returncode:
+            raise RuntimeFailure(done.stderr.strip().rpartition("\n")[2])
+        answers = json.loads((Path(name) / "answers.json").read_bytes())
+        return Answers(np.load(Path(name) / "logits.npy"), **answers)
+
+
+def _answer(folder: str, settings: dict[str, Any], asked: dict[str, Any], results: str) -> None:
+    runtime, questions = Runtime(Path(folder), settings), Questions(**asked)
+    rows = [runtime.logits(step) for step in questions.steps]
+    np.save(Path(results) / "logits.npy", np.concatenate(rows) if rows else np.empty(0))
+    prompts = [runtime.prompt(messages) for messages in questions.chats]
+    answers = {
+        "text_ids": [runtime.encode(text) for text in questions.texts],
+        "prompts": prompts,
+        "prompt_ids": [runtime.encode(prompt) for prompt in prompts],
+        "stops": [runtime.is_stop(token) for token in questions.stop_ids],
+    }
+    (Path(results) / "answers.json").write_text(json.dumps(answers))
+
+
+if __name__ == "__main__":
+    try:
+        _answer(*json.load(sys.stdin))
+    except JaxconvError as error:
+        sys.exit(str(error))

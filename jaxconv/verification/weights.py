@@ -1,0 +1,54 @@
+"""The model that a folder stores, and whether its weights are the source's, rounded."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxconv.errors import JaxconvError
+from jaxconv.families.architecture import EMBEDDING, HEAD, KEY_NORM, QUERY_NORM
+from jaxconv.model.loading import load, row_ranges
+from jaxconv.model.model import Modules
+from jaxconv.model.tensor import Tensor
+from jaxconv.scheme import Scheme
+from jaxconv.targets.mnn.reader import MnnFolder, Stored
+from jaxconv_kernels import fusion
+from jaxconv_kernels.errors import beyond_rounding
+
+Planned = TypeVar("Planned", bound=Modules)
+
+
+def stored_model(planned: Planned, folder: MnnFolder) -> Planned:
+    """`planned` with the stored weights in place of its own. Raises unless they are the same."""
+    contents = {stored.info.name: stored for stored in folder.contents()}
+    weights, biases = dict(planned.weights), dict(planned.biases)
+    for module, source in planned.weights.items():
+        if module.endswith((QUERY_NORM, KEY_NORM)):
+            continue  # these are in the graph, so the logits check them
+        stored = contents.get(module)
+        if stored is None and module == EMBEDDING and planned.tied:
+            weights[module] = contents[HEAD].weight if HEAD in contents else source
+            continue
+        if stored is None or stored.weight.shape != source.shape:
+            raise JaxconvError(f"the output has no {module} of shape {list(source.shape)}")
+        if wrong := _count_wrong(stored, source):
+            raise JaxconvError(f"{wrong:,} weights of {module} are not the source's, rounded")
+        weights[module] = stored.weight
+        bias = 0 if stored.bias is None else stored.bias.read(0, stored.bias.rows)[0].ravel()
+        if np.any(bias != (0 if module not in biases else planned.bias(module))):
+            raise JaxconvError(f"the bias of {module} is not the source's")
+    return replace(planned, weights=weights)
+
+
+def _count_wrong(stored: Stored, source: Tensor) -> int:
+    count = _counter(stored.scheme, stored.scheme.block or source.columns)
+    ranges = row_ranges(source)
+    return sum(int(count(load(stored.weight, *rows), load(source, *rows))) for rows in ranges)
+
+
+@lru_cache(maxsize=64)
+def _counter(scheme: Scheme, block: int) -> Any:
+    count = partial(beyond_rounding, bits=scheme.bits, block=block, symmetric=scheme.symmetric)
+    return fusion.jit(count, jax.default_backend())
