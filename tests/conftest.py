@@ -31,14 +31,24 @@ def unavailable():
 
 
 @pytest.fixture(scope="session")
-def old_wheel(request, unavailable):
-    folder = request.config.cache.mkdir("mnn-3.4.0")
-    if not (folder / "mnn-3.4.0.dist-info").exists():
-        command = ["pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", str(folder)]
-        done = subprocess.run([sys.executable, "-m", *command, "MNN==3.4.0"], capture_output=True)
-        if done.returncode:
-            unavailable(f"MNN 3.4.0 cannot be installed: {done.stderr.decode()}")
-    return folder
+def side_package(request, unavailable):
+    """Gives a folder with a release that cannot share the tests' environment."""
+
+    def install(name, version):
+        folder = request.config.cache.mkdir(f"{name}-{version}")
+        if not list(folder.glob("*.dist-info")):
+            options = ["--quiet", "--no-deps", "--upgrade", "--target", folder]
+            command = [sys.executable, "-m", "pip", "install", *options, f"{name}=={version}"]
+            if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+                unavailable(f"{name} {version} cannot be installed: {done.stderr}")
+        return folder
+
+    return install
+
+
+@pytest.fixture(scope="session")
+def old_wheel(side_package):
+    return side_package("mnn", "3.4.0")
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ from pathlib import Path
 from jaxconv.errors import explaining_os_errors
 from jaxconv.manifest import read_manifest
 from jaxconv.reports import Inspection, TensorInfo, bits_per_weight
+from jaxconv.sources.gguf import is_gguf
 from jaxconv.sources.locate import open_checkpoint
 from jaxconv.sources.safetensors import read_safetensors
 from jaxconv.targets.mnn.reader import MnnFolder, model_folder
@@ -22,12 +23,14 @@ def inspect(path: str | Path) -> Inspection:
             records.setdefault((found.info.file, found.info.offset), found.info)
         tensors = list(records.values())
     else:
-        if place.is_file():
+        if place.is_file() and not is_gguf(place):
             stored = read_safetensors(place)
         else:
             checkpoint = open_checkpoint(path)
             place, stored = checkpoint.folder, dict(checkpoint.tensors)
         kind = "checkpoint"
-        tensors = [TensorInfo(t.name, t.shape, str(t.dtype), t.nbytes) for t in stored.values()]
+        tensors = [
+            TensorInfo(t.name, t.shape, str(t.scheme or t.dtype), t.nbytes) for t in stored.values()
+        ]
     size = sum(tensor.size for tensor in tensors)
     return Inspection(place, kind, size, bits_per_weight(tensors), tensors, manifest)

@@ -35,7 +35,7 @@ def bind(checkpoint: Checkpoint) -> Model:
     family, architecture = identify(checkpoint.config)
     binder = _Binder(checkpoint, family.names, architecture)
     binder.bind_all()
-    unused = [name for name in binder.unused if not _BUFFER.search(name)]
+    unused = [name for name in binder.unused if not _is_harmless(binder.tensors[name], name)]
     if unused:
         others = f" (and {len(unused) - 1} more)" if len(unused) > 1 else ""
         raise JaxconvError(
@@ -44,6 +44,14 @@ def bind(checkpoint: Checkpoint) -> Model:
     return Model(
         binder.weights, binder.biases, binder.origins, family=family, architecture=architecture
     )
+
+
+def _is_harmless(tensor: Tensor, name: str) -> bool:
+    if _BUFFER.search(name):
+        return True
+    # AutoGPTQ gave every module a bias: one of zeros where the model has none.
+    is_bias = name.endswith(".bias") and len(tensor.shape) == 1 and tensor.dtype is not None
+    return is_bias and not tensor.read(0, tensor.rows)[0].any()
 
 
 class _Binder:

@@ -99,7 +99,7 @@ class Runner:
         if architecture.prefix:
             prefix = cache.prompt - 1
             positions = [np.minimum(indices, prefix - 1), np.maximum(indices - prefix + 1, 0)]
-        rows = load(self._model.weights[parts.EMBEDDING].take(ids.ravel().tolist()))
+        rows = load(self._model.weights[parts.EMBEDDING].take(ids.ravel().astype(np.intp)))
         step = Step(jnp.asarray(indices), jnp.asarray(np.stack(positions)), jnp.asarray(prefix))
         return forward.embed(architecture, rows.reshape(*ids.shape, -1)), step
 

@@ -1,40 +1,46 @@
 """From what the user typed to a checkpoint."""
 
-import re
+import glob
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.chat_formats import ChatFormat
+from jaxconv.files import read_settings
 from jaxconv.model.checkpoint import Checkpoint
-from jaxconv.sources.folder import read_folder
+from jaxconv.sources.folder import FORMATS, SETTINGS_FILES, read_folder, weight_files
 from jaxconv.sources.gguf import is_gguf, read_gguf, read_gguf_tokenizer
-from jaxconv.sources.tokenizer import Tokenizer, load_tokenizer
-
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?", re.ASCII)
+from jaxconv.sources.places import find_folder, pinned
+from jaxconv.sources.quantized import split_config
+from jaxconv.sources.tokenizer import FILE_PATTERNS, Tokenizer, load_tokenizer
 
 
 def open_checkpoint(
     source: str | Path, check_config: Callable[[Mapping[str, Any]], object] = lambda config: None
 ) -> Checkpoint:
-    """A `Path` is always local. `check_config` can refuse a hub model before its download."""
+    """`check_config` can refuse a hub model before its weights are downloaded."""
     path = Path(source).expanduser()
-    if path.is_dir():
-        return read_folder(path)
     if is_gguf(path):
         return read_gguf(path)
-    if path.exists():
-        raise JaxconvError(f"{path} is a file; give the folder that holds config.json, or a GGUF")
-    if path.suffix.lower() == ".gguf":
+    if path.suffix.lower() == ".gguf" and not path.exists():
         raise JaxconvError(f"{path} is missing")
-    if isinstance(source, Path) or not _HUB_ID.fullmatch(source):
-        raise JaxconvError(f"{source} is neither a folder nor a hub id such as owner/name")
+    folder, revision = find_folder(source, [*SETTINGS_FILES, *FILE_PATTERNS])
+    if revision:
+        check_config(split_config(folder, read_settings(folder / "config.json"))[0])
+        _download_weights(pinned(str(source), revision), folder)
+    return read_folder(folder, revision)
 
-    from jaxconv.sources.hub import download  # slow to import
 
-    folder = download(source, check_config)
-    return read_folder(folder, revision=folder.name)
+def _download_weights(source: str, folder: Path) -> None:
+    """Only in the first format that the repository has."""
+    for kind in FORMATS:
+        indexed = (folder / kind.index).exists()
+        names = list(weight_files(folder, [kind.index])[1]) if indexed else [kind.file]
+        if not all((folder / name).exists() for name in names):
+            find_folder(source, [glob.escape(name) for name in names])
+        if any((folder / name).exists() for name in names):
+            return
 
 
 def source_tokenizer(checkpoint: Checkpoint, chat: ChatFormat | None = None) -> Tokenizer:

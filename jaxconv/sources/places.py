@@ -22,10 +22,10 @@ def find_folder(place: str | Path, patterns: Sequence[str]) -> tuple[Path, str |
     if isinstance(place, Path) or not _HUB_ID.fullmatch(place):
         raise JaxconvError(f"{place} is neither a folder nor a hub id such as owner/name")
 
-    from jaxconv.sources.hub import _snapshot  # slow to import
+    from jaxconv.sources.hub import snapshot  # slow to import
 
     repository, _, revision = place.partition("@")
-    folder = _snapshot(repository, revision or None, list(patterns))
+    folder = snapshot(repository, revision or None, patterns)
     return folder, folder.name
 
 

@@ -38,7 +38,7 @@ def regroup(model: Model, kept: Collection[str]) -> Model:
         for producer in (module.removesuffix(_DOWN) + end for end in (_GATE, _UP)):
             for tensors in (weights, biases):
                 if producer in tensors:
-                    tensors[producer] = tensors[producer].take(columns[module].tolist())
+                    tensors[producer] = tensors[producer].take(columns[module])
                     rows[producer] = columns[module]
     gathered = frozenset(columns) - frozenset(folded)
     return replace(

@@ -11,9 +11,12 @@ from jaxconv import JaxconvError
 from jaxconv.cli.app import run
 from jaxconv.targets.mnn import flatbuffer
 from jaxconv.verification.text import DEFAULT_TEXT
+from tests.support.adapters import Tuned
 from tests.support.cases import BUILDERS
+from tests.support.gguf_files import llama_cpp, write_gguf
 from tests.support.mnn import stored_weights
 from tests.support.models import Tiny, edit_json
+from tests.support.quantized import write_gptq
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +69,23 @@ def test_other_families_and_schemes_pass(case, options, tmp_path):
     jaxconv.convert(BUILDERS[case](tmp_path / "source").folder, tmp_path / "other", **options)
     result = jaxconv.verify(tmp_path / "other")
     assert result.passed, result
+
+
+def test_quantized_and_adapted_sources_pass(llama, source, tmp_path):
+    write_gptq(source, shuffled=True, desc_act=True)
+    floats, blocks = write_gguf(llama.folder, tmp_path / "f.gguf"), tmp_path / "q.gguf"
+    llama_cpp("llama-quantize", "--pure", floats, blocks, "Q5_1", 1)
+    adapter = Tuned.build(llama.model, tmp_path / "adapter").folder
+    for place, scheme, lora in (
+        (source, "4-bit", None),
+        (blocks, "5-bit", None),
+        (source, "4-bit", adapter),
+    ):
+        assert sum(scheme in tensor.scheme for tensor in jaxconv.inspect(place).tensors) >= 14
+        jaxconv.convert(place, tmp_path / "other", lora=lora, force=True)
+        result = jaxconv.verify(tmp_path / "other")
+        assert result.passed, result
+        assert (result.loss.kl > 1e-3) == bool(lora)
 
 
 def edit_graph(out, change):

@@ -8,8 +8,10 @@ import pytest
 
 import jaxconv
 from jaxconv.cli.app import run
+from tests.support.adapters import Tuned
 from tests.support.models import Tiny
 from tests.support.program import contents
+from tests.support.quantized import write_gptq
 
 
 def export(source, out, *flags):
@@ -55,6 +57,20 @@ def test_quant_config(llama, tmp_path, out):
     assert export(llama.folder, out, "--quant_config", tmp_path / "q.json") == 0
     rule = {"match": "layers.1.mlp.down_proj", "bits": 8, "block": 32, "sym": True}
     assert_same(out, llama.folder, head_bits=8, recipe={"rule": [rule]})
+
+
+def test_gptq_path_keeps_the_codes_and_quantizes_the_head(llama, source, out):
+    write_gptq(source, bits=8)
+    assert export(llama.folder, out, "--gptq_path", source) == 0
+    assert_same(out, source, head_bits=4, head_block=64)
+    assert sum("8-bit" in tensor.scheme for tensor in jaxconv.inspect(out).tensors) == 14
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_lora_path(llama, tmp_path, out, split):
+    tuned = Tuned.build(llama.model, tmp_path / "adapter")
+    assert export(llama.folder, out, "--lora_path", tuned.folder, *["--lora_split"] * split) == 0
+    assert_same(out, llama.folder, lora=tuned.folder, lora_split=split)
 
 
 def test_tokenizer_path(llama, source, tmp_path, out):

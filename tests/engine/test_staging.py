@@ -78,6 +78,7 @@ def test_files_that_are_not_ours_are_never_replaced(llama, source, tmp_path, mon
 def signal_before(function, name):
     return f"""
 import os, signal, time, jaxconv.engine.staging as staging
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 original = {function}
 def signalled(*arguments):
     os.kill(os.getpid(), signal.{name})

@@ -66,6 +66,13 @@ class Tiny:
         return cached_logits(model, tokens, max(len(tokens) - 6, PROMPT))
 
 
+def with_weights(model, weights):
+    model = copy.deepcopy(model)
+    for name, values in weights.items():
+        model.get_parameter(name).data = torch.from_numpy(values)
+    return model
+
+
 def randomize(model, dtype):
     """Norms and biases too, since ones and zeros hide faults."""
     generator = torch.Generator().manual_seed(0)

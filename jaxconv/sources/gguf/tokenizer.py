@@ -10,8 +10,8 @@ from jaxconv.sources.gguf.header import Header, read_header
 from jaxconv.sources.gguf.metadata import Section
 from jaxconv.sources.gguf.splitting import RULES
 from jaxconv.sources.tokenizer.added_tokens import with_added, with_special
-from jaxconv.sources.tokenizer.json_file import _merges as listed_merges
-from jaxconv.sources.tokenizer.load import _with_chat_tokens as with_chat_tokens
+from jaxconv.sources.tokenizer.json_file import listed_merges
+from jaxconv.sources.tokenizer.load import with_chat_tokens
 from jaxconv.sources.tokenizer.malformed import expect, reading
 from jaxconv.sources.tokenizer.model import (
     SPACE_SYMBOL,
@@ -24,7 +24,7 @@ from jaxconv.sources.tokenizer.model import (
     Tokenizer,
     UnicodeForm,
 )
-from jaxconv.sources.tokenizer.sentencepiece_file import _merges as scored_merges
+from jaxconv.sources.tokenizer.sentencepiece_file import scored_merges
 from jaxconv.sources.tokenizer.stop_tokens import find_stop_ids
 
 _ROLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}

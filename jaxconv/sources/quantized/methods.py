@@ -44,10 +44,4 @@ def join_quantized(stored: Mapping[str, Tensor], reader: Reader) -> dict[str, Te
         if parts.has("weight"):
             raise parts.error("weight", "is stored beside a quantized form of itself")
         tensors[weight.name] = weight
-    # AutoGPTQ gave every module a bias: one of zeros where the model has none.
-    biases = [f"{module}.bias" for module in modules]
-    if all(name in tensors for name in biases):
-        for name in dict.fromkeys(biases):
-            if not tensors[name].read(0, tensors[name].rows)[0].any():
-                del tensors[name]
     return dict(sorted(tensors.items()))

@@ -39,7 +39,7 @@ def parse_document(document: Mapping[str, Any], settings: Settings) -> Tokenizer
     tokens = _by_id(vocabulary)
     tokenizer = Tokenizer(
         tokens=tokens,
-        merges=_merges(expect(model["merges"], list, "merges"), vocabulary, tokens),
+        merges=listed_merges(expect(model["merges"], list, "merges"), vocabulary, tokens),
         ignore_merges=bool(model.get("ignore_merges")),
         byte_fallback=bool(model.get("byte_fallback")),
         unknown_id=vocabulary.get(model.get("unk_token")),
@@ -67,7 +67,7 @@ def _by_id(vocabulary: dict[str, int]) -> tuple[str, ...]:
     return tuple(tokens)
 
 
-def _merges(
+def listed_merges(
     entries: list[Any], vocabulary: dict[str, int], tokens: tuple[str, ...]
 ) -> NDArray[np.int64]:
     # Whole-list operations: a Python loop over the merges would double the time of a load.

@@ -68,14 +68,14 @@ def load_tokenizer(
     tokenizer = replace(tokenizer, named_tokens=named, chat_template=settings.chat_template)
     tokenizer = with_special(tokenizer, [*named.values(), *settings.special_texts])
     if chat is not None:
-        tokenizer = _with_chat_tokens(tokenizer, chat)
+        tokenizer = with_chat_tokens(tokenizer, chat)
     stop_ids = find_stop_ids(
         folder, config, tokenizer, chat.stop_tokens if chat else (), generation
     )
     return replace(tokenizer, stop_ids=stop_ids)
 
 
-def _with_chat_tokens(tokenizer: Tokenizer, chat: ChatFormat) -> Tokenizer:
+def with_chat_tokens(tokenizer: Tokenizer, chat: ChatFormat) -> Tokenizer:
     for text in chat.markers + chat.stop_tokens:
         if tokenizer.find(text) is None:
             note = f"no chat template: the family's format needs {text}, which the vocabulary lacks"

@@ -91,7 +91,7 @@ def read_pieces(path: Path, settings: Settings) -> Tokenizer:
     is_bpe = trainer.model_type == _BPE
     return Tokenizer(
         tokens=tokens,
-        merges=_merges(tokens, scores, kinds) if is_bpe else np.empty((0, 4), np.int64),
+        merges=scored_merges(tokens, scores, kinds) if is_bpe else np.empty((0, 4), np.int64),
         algorithm="bpe" if is_bpe else "unigram",
         byte_fallback=PieceKind.BYTE in kinds,
         unknown_id=trainer.unk_id,
@@ -102,7 +102,7 @@ def read_pieces(path: Path, settings: Settings) -> Tokenizer:
     )
 
 
-def _merges(
+def scored_merges(
     tokens: tuple[str, ...], scores: tuple[float, ...], kinds: tuple[PieceKind, ...]
 ) -> NDArray[np.int64]:
     normal = PieceKind.NORMAL

@@ -28,8 +28,9 @@ class BlockEncoder:
     def __call__(self, weights: "Weights") -> "Encoded":
         from jaxconv_kernels.faults import quantized_faults
         from jaxconv_kernels.packing import interleave, pack
-        from jaxconv_kernels.quantized import Quantized, dense, regrid
+        from jaxconv_kernels.quantized import Quantized, regrid
         from jaxconv_kernels.rounding import round_to_nearest
+        from jaxconv_kernels.scaling import dense_blocks
 
         scheme = self.scheme
         grid: dict[str, Any] = {
@@ -42,7 +43,7 @@ class BlockEncoder:
             assert isinstance(weights, Quantized)
             result = regrid(weights, **grid)
         else:
-            result = round_to_nearest(dense(weights).reshape(-1, self.span), **grid)
+            result = round_to_nearest(dense_blocks(weights, self.span), **grid)
         alpha = result.scale if result.offset is None else interleave([result.offset, result.scale])
         return (pack(result.codes, result.bits), alpha), quantized_faults(result)
 

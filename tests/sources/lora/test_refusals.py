@@ -89,7 +89,7 @@ def test_replacing_what_an_earlier_adapter_changed(llama, tuned, tmp_path, out):
 def test_missing_parts_and_bad_options(llama, tuned, tmp_path, out):
     assert_refused(llama, out, "--lora-split needs --lora", lora_split=True)
     assert_refused(llama, out, "finite", lora=tuned.folder, lora_scale=float("inf"))
-    assert_refused(llama, out, "neither an adapter's folder", lora=tmp_path / "nowhere")
+    assert_refused(llama, out, "neither a folder nor a hub id", lora=tmp_path / "nowhere")
     assert_refused(llama, out, "adapter_config.json is missing", lora=llama.folder)
     (tuned.folder / WEIGHTS).unlink()
     assert_refused(llama, out, "has no weights", lora=tuned.folder)

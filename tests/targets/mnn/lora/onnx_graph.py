@@ -3,16 +3,12 @@
 It has no cache, and takes one prompt of a fixed length.
 """
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-# The bare converter. Its wrapper in MNN.tools installs packages and sends telemetry.
-_CONVERT = "import sys, _tools; _tools.mnnconvert(sys.argv)"
+from tests.support.mnn import mnnconvert
 
 
 class _Builder:
@@ -107,5 +103,4 @@ def write_onnx_made_graph(model, folder, length):
     for name in ("llm.mnn", "llm.mnn.weight", "llm.mnn.json", "jaxconv.json"):
         (folder / name).unlink()
     options = ["-f", "ONNX", "--modelFile", source, "--MNNModel", folder / "llm.mnn"]
-    command = [sys.executable, "-c", _CONVERT, *options, "--saveExternalData"]
-    subprocess.run(command, check=True, capture_output=True, cwd=folder.parent)
+    mnnconvert(folder.parent, *options, "--saveExternalData")

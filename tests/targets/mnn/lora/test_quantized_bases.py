@@ -1,9 +1,6 @@
 """Adapters on bases that are already quantized."""
 
-import copy
-
 import pytest
-import torch
 
 import jaxconv
 from jaxconv import JaxconvError
@@ -11,16 +8,9 @@ from jaxconv.manifest import read_manifest
 from jaxconv.targets.mnn.runtime import EXACT, Runtime
 from tests.support.adapters import Tuned, assert_adapted, runtime_logits, split_logits
 from tests.support.mnn import mnn_logits
-from tests.support.models import Tiny, cached_logits
+from tests.support.models import Tiny, cached_logits, with_weights
 from tests.support.program import run_jaxconv
 from tests.support.quantized import write_gptq
-
-
-def with_weights(model, weights):
-    model = copy.deepcopy(model)
-    for name, values in weights.items():
-        model.get_parameter(name).data = torch.from_numpy(values)
-    return model
 
 
 def test_qwen_in_gptq_int8_and_an_adapter_in_one_command(tmp_path, out):
