@@ -29,3 +29,5 @@ def _tune_process() -> None:
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }.items():
         os.environ.setdefault(name, value)
+    if not sys.stderr.isatty() or "--quiet" in sys.argv:
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -29,4 +29,5 @@ def jit(function: Callable[..., Any], platform: str, *, one_core: bool = False) 
     if platform != "cpu":
         return jax.jit(function)
     skipped = ["cse_barrier_expander"] + ["cpu-parallel-task-assigner"] * one_core
-    return jax.jit(function, compiler_options={"xla_disable_hlo_passes": ",".join(skipped)})
+    options = {"xla_disable_hlo_passes": ",".join(skipped), "xla_cpu_prefer_vector_width": 512}
+    return jax.jit(function, compiler_options=options)
