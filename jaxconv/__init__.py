@@ -8,6 +8,7 @@ from jaxconv.version import __version__
 
 if TYPE_CHECKING:
     from jaxconv.api.chat import Conversation, chat
+    from jaxconv.api.compare import compare
     from jaxconv.api.convert import convert
     from jaxconv.api.inspect import inspect
     from jaxconv.api.load import load
@@ -19,6 +20,7 @@ __all__ = [
     "JaxconvError",
     "__version__",
     "chat",
+    "compare",
     "convert",
     "inspect",
     "load",

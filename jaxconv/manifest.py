@@ -10,6 +10,7 @@ from jaxconv.recipe import Recipe
 from jaxconv.version import __version__
 
 MANIFEST = "jaxconv.json"
+RECIPE_FILE = "recipe.toml"
 FORMAT_VERSION = 1
 
 

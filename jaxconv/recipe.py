@@ -1,6 +1,7 @@
 """The user's choice of schemes: options, and per-tensor rules from a TOML file."""
 
 import difflib
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from fnmatch import fnmatchcase
@@ -16,6 +17,7 @@ DEFAULT_BLOCK = 64
 
 _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32)
 _CHOICES = {"bits": _WIDTHS, "head_bits": _WIDTHS, "embed_bits": (4, 8, 16), "scale_bits": (16, 32)}
+METHODS = ("rtn", "hqq", "search", "awq", "gptq")
 _SWITCHES = ("sym", "separate_embed")
 
 
@@ -61,6 +63,9 @@ class Recipe:
     embed_bits: int | None = None
     separate_embed: bool | None = None
     runtime: str | None = None
+    method: str | None = None
+    calib: str | None = None
+    target_bpw: float | None = None
     rules: tuple[Rule, ...] = ()
 
     @classmethod
@@ -72,7 +77,12 @@ class Recipe:
             recipe = cls.parse(read_toml(Path(given).expanduser()), str(given))
         else:
             recipe = cls.parse(given or {}, "recipe")
-        return replace(recipe, **check_options(_given(options), _OPTIONS, "options"))
+        recipe = replace(recipe, **check_options(_given(options), _OPTIONS, "options"))
+        if recipe.calib and not recipe.needs_text:
+            raise JaxconvError("`calib` is for the methods search, awq and gptq, or `target_bpw`")
+        if recipe.target_bpw and recipe.bits:
+            raise JaxconvError("`target_bpw` chooses the widths; drop `bits`")
+        return recipe
 
     @classmethod
     def parse(cls, document: Mapping[str, Any], where: str) -> "Recipe":
@@ -90,6 +100,22 @@ class Recipe:
         options = _given({name: getattr(self, name) for name in _OPTIONS})
         rules = [{"match": rule.match, **_given(asdict(rule.settings))} for rule in self.rules]
         return options | ({"rule": rules} if rules else {})
+
+    def toml(self) -> str:
+        def lines(table: Mapping[str, Any]) -> str:
+            return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items())
+
+        options = self.document()
+        rules = [f"\n[[rule]]\n{lines(rule)}" for rule in options.pop("rule", [])]
+        return lines(options) + "".join(rules)
+
+    @property
+    def calibrated(self) -> bool:
+        return self.method in ("search", "awq", "gptq")
+
+    @property
+    def needs_text(self) -> bool:
+        return self.calibrated or self.target_bpw is not None
 
     @property
     def legacy(self) -> bool:
@@ -124,6 +150,13 @@ def check_options(options: Mapping[str, Any], known: Collection[str], where: str
         elif name == "runtime":
             value = str(value)  # TOML takes an unquoted 3.4 for a number
             valid, wanted = value in ("3.6", "3.4"), "3.6 or 3.4"
+        elif name == "method":
+            valid, wanted = value in METHODS, "one of " + ", ".join(METHODS)
+        elif name == "calib":
+            value = str(value) if isinstance(value, Path) else value
+            valid, wanted = isinstance(value, str) and value != "", "the name of a file"
+        elif name == "target_bpw":
+            valid, wanted = type(value) in (int, float) and 1 < value <= 32, "a number from 1 to 32"
         elif name in _CHOICES:
             valid = type(value) is int and value in _CHOICES[name]
             wanted = "one of " + ", ".join(map(str, _CHOICES[name]))

@@ -1,7 +1,7 @@
 """What the commands return. `--json` prints the same fields."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,8 @@ class Loss:
 
     tokens: int
     kl: float
+    kl_interval: tuple[float, float]
+    """95%, from a bootstrap over runs of tokens."""
     top1_agreement: float
     perplexity: float
     source_perplexity: float
@@ -72,7 +74,38 @@ class Verification:
     """Absent if the stored weights are not the source's."""
 
 
+@dataclass(frozen=True)
+class SchemeResult:
+    scheme: str
+    size: int
+    """Bytes in the weight files."""
+    bits_per_weight: float
+    seconds: float
+    """To calibrate and quantize, without writing."""
+    weight_error: float
+    """Root mean square over the linear layers, relative to that of their weights."""
+    tensor_errors: Mapping[str, float]
+    loss: Loss
+    notes: Sequence[str]
+    command: str
+    frontier: bool = False
+    """Whether no other scheme is as small and as good."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    source: str
+    schemes: Sequence[SchemeResult]
+
+
 def bits_per_weight(tensors: Sequence[TensorInfo]) -> float:
     """Over all stored tensors, with their scales and headers."""
     weights = sum(math.prod(tensor.shape) for tensor in tensors)
     return 8 * sum(tensor.size for tensor in tensors) / max(weights, 1)
+
+
+def size_text(size: float) -> str:
+    for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} B"

@@ -16,7 +16,18 @@ from tests.support.models import Tiny, read_tensors, relative_error
 from tests.support.published import LLAMA, QKV, fuse, publish
 
 ROOT = Path(__file__).parent.parent
-TIERS = ["cli", "api", "verification", "targets", "sources", "engine", "model", "families"]
+TIERS = [
+    "cli",
+    "api",
+    "comparison",
+    "verification",
+    "calibration",
+    "targets",
+    "sources",
+    "engine",
+    "model",
+    "families",
+]
 
 
 def blocks(page, language):

@@ -46,7 +46,7 @@ def verify(
     tokenization = _check_tokenization(folder, opened, recipe)
     try:
         if isinstance(opened, FolderSource):
-            conversion, loss = _against_folder(MnnFolder.open(folder), opened, passage)
+            conversion, loss = _against_folder(MnnFolder.open(folder), opened, recipe, passage)
         else:
             conversion, loss = _against_checkpoint(MnnFolder.open(folder), opened, recipe, passage)
     except JaxconvError as fault:
@@ -85,14 +85,16 @@ def _against_checkpoint(
     for key, value in model_config(model.architecture).items():
         if folder.settings.get(key) != value:
             raise JaxconvError(f"`{key}` is {folder.settings.get(key)!r}, and should be {value!r}")
-    stored = stored_model(regroup(model, choose_schemes(model, recipe, ()).kept), folder)
+    stored = stored_model(regroup(model, choose_schemes(model, recipe, ()).kept), folder, recipe)
     trial = Trial(folder, passage)
     expected = trial.in_jax(stored)
-    return trial.check_runtime(expected), trial.loss(trial.in_jax(model), expected)
+    return trial.check_runtime(stored, expected), trial.loss(trial.in_jax(model), expected)
 
 
-def _against_folder(folder: MnnFolder, source: FolderSource, passage: str) -> tuple[Check, Loss]:
-    stored_model(source.modules, folder)
+def _against_folder(
+    folder: MnnFolder, source: FolderSource, recipe: Recipe, passage: str
+) -> tuple[Check, Loss]:
+    stored_model(source.modules, folder, recipe)
     trial = Trial(folder, passage)
     logits = trial.in_runtime(folder)
     detail = (

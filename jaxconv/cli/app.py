@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jaxconv.cli.chat import chat
+from jaxconv.cli.compare import compare
 from jaxconv.cli.convert import convert
 from jaxconv.cli.display import printable
 from jaxconv.cli.inspect import inspect
@@ -16,7 +17,7 @@ from jaxconv.errors import JaxconvError
 from jaxconv.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, inspect, verify, chat, llmexport):
+for command in (convert, inspect, verify, compare, chat, llmexport):
     app.command()(command)
 
 

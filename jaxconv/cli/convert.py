@@ -8,7 +8,7 @@ import typer
 
 import jaxconv
 from jaxconv.cli import display
-from jaxconv.reports import Conversion
+from jaxconv.reports import Conversion, size_text
 
 
 def _scheme(help: str, *names: str) -> Any:
@@ -31,9 +31,13 @@ def convert(
     head_block: Annotated[int | None, _scheme("--block for the output layer.")] = None,
     embed_bits: Annotated[int | None, _scheme("4, 8 or 16, for an embedding file.")] = None,
     separate_embed: Annotated[
-        bool | None, _scheme("Give a tied embedding its own file.", "--separate-embed")
+        bool | None,
+        _scheme("Give a tied embedding its own file.", "--separate-embed/--no-separate-embed"),
     ] = None,
     recipe: Annotated[Path | None, _scheme("TOML: these options and per-tensor rules.")] = None,
+    method: Annotated[str | None, _scheme("rtn, hqq, search, awq or gptq. Default rtn.")] = None,
+    calib: Annotated[Path | None, _scheme("Text or JSON Lines. Default: the model's own.")] = None,
+    target_bpw: Annotated[float | None, _scheme("Choose widths to meet this size.")] = None,
     runtime: Annotated[
         str | None, typer.Option(help="The oldest MNN to load it: 3.6 or 3.4.")
     ] = None,
@@ -52,7 +56,7 @@ def convert(
     quiet: Annotated[bool, typer.Option("--quiet", help="Print errors only.")] = False,
 ) -> None:
     """Convert a model."""
-    with display.progress_bar("Converting", quiet) as progress:
+    with display.progress_bar(quiet) as progress:
         result = jaxconv.convert(
             source,
             output,
@@ -66,6 +70,9 @@ def convert(
             embed_bits=embed_bits,
             separate_embed=separate_embed,
             recipe=recipe,
+            method=method,
+            calib=calib,
+            target_bpw=target_bpw,
             runtime=runtime,
             tokenizer=tokenizer,
             lora=lora,
@@ -87,7 +94,7 @@ def print_conversion(result: Conversion) -> None:
         display.print_tensors(result.tensors, places=True)
     for note in result.notes:
         print(f"note: {display.printable(note)}", file=sys.stderr)
-    size = f"{display.size_text(result.size)}, {result.bits_per_weight:.2f} bits per weight"
+    size = f"{size_text(result.size)}, {result.bits_per_weight:.2f} bits per weight"
     if result.dry_run:
         print(f"Would write {size}, to {display.printable(str(result.output))}")
     else:

@@ -5,24 +5,18 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import cache
 from typing import Annotated, Any
 
 import typer
 
-from jaxconv.reports import TensorInfo
+from jaxconv.reports import TensorInfo, size_text
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
-
-
-def size_text(size: float) -> str:
-    for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if size >= factor:
-            return f"{size / factor:.1f} {unit}"
-    return f"{size} B"
 
 
 def print_json(report: Any) -> None:
@@ -33,16 +27,21 @@ def print_tensors(tensors: Sequence[TensorInfo], *, places: bool) -> None:
     rows = [("tensor", "shape", "scheme", "size", "place" * places)]
     for tensor in tensors:
         shape = " x ".join(map(str, tensor.shape))
-        place = printable(f"{tensor.file} @ {tensor.offset}") * places
-        rows.append((printable(tensor.name), shape, tensor.scheme, size_text(tensor.size), place))
+        place = f"{tensor.file} @ {tensor.offset}" * places
+        rows.append((tensor.name, shape, tensor.scheme, size_text(tensor.size), place))
+    print_table(rows, "<><><")
+
+
+def print_table(table: Sequence[Sequence[str]], sides: str) -> None:
+    rows = [[printable(cell) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = (f"{c:{side}{w}}" for c, side, w in zip(row, "<><><", widths, strict=True))
+        cells = (f"{c:{side}{w}}" for c, side, w in zip(row, sides, widths, strict=True))
         print("  ".join(cells).rstrip())
 
 
 @contextmanager
-def progress_bar(label: str, quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(quiet: bool) -> Iterator[Callable[[str, int, int], None] | None]:
     """A callback that draws on stderr, if that is a terminal."""
     if quiet or not sys.stderr.isatty():
         yield None
@@ -52,11 +51,11 @@ def progress_bar(label: str, quiet: bool) -> Iterator[Callable[[int, int], None]
     from rich.progress import Progress
 
     bar = Progress(console=Console(stderr=True), transient=True)
-    task = bar.add_task(label)
+    tasks = cache(bar.add_task)
 
-    def advance(done: int, total: int) -> None:
+    def advance(label: str, done: int, total: int) -> None:
         bar.start()  # not before now: a download draws bars of its own
-        bar.update(task, completed=done, total=total)
+        bar.update(tasks(label), completed=done, total=total)
 
     try:
         yield advance

@@ -6,6 +6,7 @@ import typer
 
 import jaxconv
 from jaxconv.cli import display
+from jaxconv.reports import size_text
 
 
 def inspect(
@@ -19,7 +20,7 @@ def inspect(
         return
     display.print_tensors(result.tensors, places=False)
     print(
-        f"{result.format}: {len(result.tensors)} tensors, {display.size_text(result.size)}, "
+        f"{result.format}: {len(result.tensors)} tensors, {size_text(result.size)}, "
         f"{result.bits_per_weight:.2f} bits per weight"
     )
     if manifest := result.manifest:

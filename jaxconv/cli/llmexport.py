@@ -39,6 +39,9 @@ def llmexport(
     embed_bit: Annotated[int, _flag("embed_bit", "For an embedding that has its own file.")] = 16,
     seperate_embed: Annotated[bool, _flag("seperate_embed", "As --separate-embed.")] = False,
     quant_config: Annotated[Path | None, _flag("quant_config", "JSON, by operator name.")] = None,
+    hqq: Annotated[bool, _flag("hqq", "As --method hqq.")] = False,
+    awq: Annotated[bool, _flag("awq", "As --method awq.")] = False,
+    calib_data: Annotated[str | None, _flag("calib_data", "As --calib.")] = None,
     gptq_path: Annotated[str | None, _flag("gptq_path", "Take the weights from here.")] = None,
     lora_path: Annotated[str | None, _flag("lora_path", "As --lora.")] = None,
     lora_split: Annotated[bool, _flag("lora_split", "As --lora-split.")] = False,
@@ -49,6 +52,8 @@ def llmexport(
     """Convert with the flags of MNN's llmexport.py."""
     if export is None and test is None:
         raise JaxconvError("there is nothing to do: give --export mnn, or --test with a question")
+    if hqq and awq:
+        raise JaxconvError("give --hqq or --awq, not both")
     asked = {"bits": quant_bit, "block": quant_block, "sym": sym or None, "scale_bits": scale_bit}
     usual = _given({"bits": DEFAULT_BITS, "block": DEFAULT_BLOCK}, asked)
     # GPTQ's layers keep their codes, so there the defaults are for the head alone.
@@ -56,6 +61,7 @@ def llmexport(
     recipe = _given(
         recipe if gptq_path else usual,
         {"head_bits": lm_quant_bit, "head_block": lm_quant_block, "runtime": runtime},
+        {"method": "hqq" if hqq else "awq" if awq else None, "calib": calib_data},
         {"separate_embed": seperate_embed or None, "rule": quant_config and _rules(quant_config)},
     )
     convert = partial(
@@ -75,7 +81,7 @@ def llmexport(
             if planned and any(tensor.name == "embed_tokens" for tensor in planned.tensors):
                 recipe["embed_bits"] = embed_bit
             output = dst_path
-            with display.progress_bar("Converting", quiet=False) as progress:
+            with display.progress_bar(quiet=False) as progress:
                 result = convert(output, to=export, recipe=recipe, force=force, progress=progress)
             print_conversion(result)
         if test is not None:

@@ -1,7 +1,7 @@
 """The files that tiles are written into, at known offsets and from any thread."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,3 +37,9 @@ def create_files(folder: Path, sizes: Mapping[str, int]) -> Iterator[OutputFiles
         for name, size in sizes.items():
             files[name].truncate(size)
         yield OutputFiles({name: file.fileno() for name, file in files.items()})
+
+
+@contextmanager
+def discarding(names: Iterable[str]) -> Iterator[OutputFiles]:
+    with Path(os.devnull).open("r+b", 0) as nowhere:
+        yield OutputFiles(dict.fromkeys(names, nowhere.fileno()))

@@ -3,15 +3,17 @@
 import os
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
-from jaxconv.engine.output import create_files
+from jaxconv.engine.output import OutputFiles, create_files, discarding
 from jaxconv.engine.plan import Job, Plan
 from jaxconv.engine.tiles import Tile, cut
 
-Progress = Callable[[int, int], None]
+Progress = Callable[[str, int, int], None]
+"""Is told what is being done, how much of that is done, and how much there is."""
 
 TILE_WEIGHTS = 2**21
 MAX_THREADS = 8
@@ -21,8 +23,34 @@ def run(
     plan: Plan, folder: Path, device: str = "auto", progress: Progress | None = None
 ) -> list[Job]:
     """Write the plan's files into `folder`, and return the jobs that overflowed, if any did."""
-    queue, threads = _Queue(plan, progress), _thread_count()
-    with create_files(folder, plan.sizes) as files, ThreadPoolExecutor(threads + 1) as pool:
+    queue = _Queue(plan, progress)
+    with create_files(folder, plan.sizes) as files, _converting(queue, files, device):
+        for name, render in plan.documents.items():
+            if name != plan.entry:
+                (folder / name).write_bytes(render())
+        for name, path in plan.copies.items():
+            shutil.copyfile(path, folder / name)
+        for piece in plan.pieces:
+            files.write(piece.file, piece.offset, piece.render())
+    if not queue.overflowed:
+        (folder / plan.entry).write_bytes(plan.documents[plan.entry]())
+    return [job for job in plan.jobs if job.module in queue.overflowed]
+
+
+def rehearse(plan: Plan, device: str = "auto") -> list[Job]:
+    """Like `run`, keeping nothing."""
+    queue = _Queue(plan, None)
+    with discarding(plan.sizes) as files, _converting(queue, files, device):
+        for render in (*plan.documents.values(), *(piece.render for piece in plan.pieces)):
+            render()
+    return [job for job in plan.jobs if job.module in queue.overflowed]
+
+
+@contextmanager
+def _converting(queue: "_Queue", files: OutputFiles, device: str) -> Iterator[None]:
+    """Tiles are converted while the block runs, and all are done when it ends."""
+    threads = _thread_count()
+    with ThreadPoolExecutor(threads + 1) as pool:
         try:
             # Importing JAX and compiling keep only one core busy.
             pool.submit(files.warm, lambda: not (queue.done or queue.stopped))
@@ -31,20 +59,11 @@ def run(
 
             chosen = find_device(device)
             workers = [pool.submit(queue.drain, Worker(chosen, files).run) for _ in range(threads)]
-            for name, render in plan.documents.items():
-                if name != plan.entry:
-                    (folder / name).write_bytes(render())
-            for name, path in plan.copies.items():
-                shutil.copyfile(path, folder / name)
-            for piece in plan.pieces:
-                files.write(piece.file, piece.offset, piece.render())
+            yield
             for worker in workers:
                 worker.result()
         finally:
             queue.stopped = True
-    if not queue.overflowed:
-        (folder / plan.entry).write_bytes(plan.documents[plan.entry]())
-    return [job for job in plan.jobs if job.module in queue.overflowed]
 
 
 class _Queue:
@@ -75,7 +94,7 @@ class _Queue:
             self.overflowed.update(job.module for job in overflowed)
             self.done += sum(segment.weights for segment in tile.segments)
             if self._progress:
-                self._progress(self.done, self._total)
+                self._progress("Converting", self.done, self._total)
 
 
 def _thread_count() -> int:

@@ -12,11 +12,9 @@ from jaxconv.engine.output import OutputFiles
 from jaxconv.engine.plan import Job
 from jaxconv.engine.tiles import Kernel, Segment, Tile
 from jaxconv.model.model import not_finite
-from jaxconv.model.tensor import Bytes, row_bytes
+from jaxconv.model.tensor import Bytes, aligned_bytes, row_bytes
 from jaxconv_kernels import fusion
 
-# XLA computes straight from host memory that is aligned to this, and copies any other.
-_ALIGNMENT = 64
 _compiling = threading.Lock()
 
 
@@ -90,10 +88,7 @@ def _compile(kernel: Kernel, device: Any) -> Any:
 
 
 def _aligned(rows: int, width: int, dtype: str) -> np.ndarray[Any, Any]:
-    size = rows * width * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(rows, width)
+    return aligned_bytes(rows * width * np.dtype(dtype).itemsize).view(dtype).reshape(rows, width)
 
 
 def _bytes(array: np.ndarray[Any, Any]) -> Bytes:

@@ -32,7 +32,9 @@ def decoder_layer(
     if layer.mlp_input != "attention's input":
         source = before if layer.mlp_input == "layer's input" else hidden
         normed = ops.norm(source, parts.MLP_NORM, layer.norm)
-    return residual(hidden, normed) + finish(_mlp(ops, layer.mlp, normed), parts.MLP_OUTPUT_NORM)
+    return residual(hidden, normed) + finish(
+        feed_forward(ops, layer.mlp, normed), parts.MLP_OUTPUT_NORM
+    )
 
 
 def logits(ops: Ops[Value], architecture: Architecture, hidden: Value) -> Value:
@@ -51,10 +53,10 @@ def _attend(ops: Ops[Value], attention: Attention, x: Value) -> Value:
     return ops.attend(_scaled(query, attention.query_gain), key, value, attention)
 
 
-def _mlp(ops: Ops[Value], mlp: Mlp | Experts, x: Value) -> Value:
+def feed_forward(ops: Ops[Value], mlp: Mlp | Experts, x: Value) -> Value:
     if isinstance(mlp, Experts):
         scores = ops.linear(x, parts.ROUTER)
-        return ops.experts(x, scores, mlp, lambda expert, rows: _mlp(expert, mlp.mlp, rows))
+        return ops.experts(x, scores, mlp, lambda expert, rows: feed_forward(expert, mlp.mlp, rows))
     inner = _activate(ops, mlp.activation, ops.linear(x, parts.GATE if mlp.gated else parts.UP))
     return ops.linear(ops.linear(x, parts.UP) * inner if mlp.gated else inner, parts.DOWN)
 

@@ -13,11 +13,15 @@ from numpy.typing import NDArray
 
 from jaxconv.families.architecture import KEY_NORM, QUERY_NORM, Attention, Experts, Norm
 from jaxconv.model.ops import Function, Ops
+from jaxconv_kernels.products import product
+from jaxconv_kernels.rounding import round_to_nearest
 
 Parameters = dict[str, Any]
 """For each module, its "weight", and its "bias" and input "order" if it has them. Under `EXPERTS`
 is such a dictionary for one MLP, with a leading axis over the experts."""
 EXPERTS = "experts"
+KeysAndValues = tuple[Array, ...]
+"""Each is [batch, kv_heads, capacity, head_dim]."""
 
 _FUNCTIONS: dict[Function, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
@@ -32,7 +36,6 @@ _FUNCTIONS: dict[Function, Callable[[Array], Array]] = {
     "log": jnp.log,
     "ceil": jnp.ceil,
 }
-_einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 @jax.tree_util.register_dataclass
@@ -47,13 +50,17 @@ class Step:
     prefix: Array
     """How many tokens at the start every token sees, even from before them."""
 
+    @classmethod
+    def first(cls, tokens: int) -> "Step":
+        return cls(jnp.arange(tokens), jnp.arange(tokens)[None], jnp.asarray(0))
+
 
 @dataclass
 class JaxOps:
     parameters: Parameters
     step: Step
-    cache: Array | None = None
-    """Keys and values, [2, batch, capacity, kv_heads, head_dim]. `attend` replaces it."""
+    cache: KeysAndValues | None = None
+    """`attend` replaces it. Without one, the tokens are whole sequences."""
 
     def constant(self, row: NDArray[np.float32]) -> Array:
         return jnp.asarray(row)
@@ -71,7 +78,7 @@ class JaxOps:
         parameters = self.parameters[module]
         if "order" in parameters:
             x = x[..., parameters["order"]]
-        return _biased(_einsum("bti,oi->bto", x, parameters["weight"]), parameters)
+        return _biased(product("bti,oi->bto", x, parameters["weight"]), parameters)
 
     def norm(self, x: Array, module: str, norm: Norm) -> Array:
         if norm.centred:
@@ -95,33 +102,38 @@ class JaxOps:
         return turn(query, QUERY_NORM), turn(key, KEY_NORM)
 
     def attend(self, query: Array, key: Array, value: Array, attention: Attention) -> Array:
-        assert self.cache is not None
-        new = _split(jnp.stack([key, value]), attention.head_dim)
-        self.cache = lax.dynamic_update_slice_in_dim(self.cache, new, self.step.indices[0], axis=2)
-        keys, values = self.cache
+        batch, tokens, _ = query.shape
+        keys, values = (_split(x, attention.head_dim).swapaxes(1, 2) for x in (key, value))
+        if self.cache is not None:
+            keys, values = self.cache = tuple(
+                lax.dynamic_update_slice_in_dim(old, new.astype(old.dtype), self.step.indices[0], 2)
+                for old, new in zip(self.cache, (keys, values), strict=True)
+            )
 
-        grouped = query.reshape(*query.shape[:2], attention.kv_heads, -1, attention.head_dim)
-        scores = _einsum("btkgd,bskd->bkgts", grouped, keys) * attention.head_dim**-0.5
+        # The queries of a group go side by side, so that each product is a plain batched one.
+        queries = _split(query, attention.head_dim).swapaxes(1, 2)
+        queries = queries.reshape(batch, attention.kv_heads, -1, attention.head_dim)
+        scores = product("bktd,bksd->bkts", queries, keys) * attention.head_dim**-0.5
         if attention.soft_cap:
             scores = jnp.tanh(scores / attention.soft_cap) * attention.soft_cap
-        slots = jnp.arange(keys.shape[1])
+        slots = jnp.arange(keys.shape[2])
         distance = self.step.indices[:, None] - slots
-        if attention.rope is None:
-            slopes = jnp.array(attention.alibi_slopes()).reshape(attention.kv_heads, -1, 1, 1)
-            scores -= slopes * distance
         visible = (distance >= 0) | (slots < self.step.prefix)
         if attention.window:
             visible &= distance < attention.window
-        weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
-        mixed: Array = _einsum("bkgts,bskd->btkgd", weights, values)
-        return mixed.reshape(query.shape)
+        bias = jnp.where(visible, 0, -jnp.inf)
+        if attention.rope is None:
+            slopes = jnp.array(attention.alibi_slopes())[:, None, None]
+            bias = (bias - slopes * distance).reshape(scores.shape[1:])
+        else:
+            bias = jnp.tile(bias, (attention.heads // attention.kv_heads, 1))
+        mixed = product("bkts,bksd->bktd", jax.nn.softmax(scores + bias), values)
+        return mixed.reshape(batch, attention.heads, tokens, -1).swapaxes(1, 2).reshape(query.shape)
 
     def experts(
         self, x: Array, scores: Array, experts: Experts, run: Callable[[Ops[Array], Array], Array]
     ) -> Array:
-        weights, chosen = lax.top_k(jax.nn.softmax(scores), experts.chosen)
-        if experts.normalize:
-            weights /= weights.sum(-1, keepdims=True)
+        weights, chosen = route(scores, experts)
 
         def add_expert(total: Array, expert: tuple[Array, Parameters]) -> tuple[Array, None]:
             share = jnp.where(chosen == expert[0], weights, 0).sum(-1, keepdims=True)
@@ -130,6 +142,20 @@ class JaxOps:
 
         each = (jnp.arange(experts.count), self.parameters[EXPERTS])
         return lax.scan(add_expert, jnp.zeros_like(x), each)[0]
+
+
+class RoundingOps(JaxOps):
+    """Like runtimes that multiply in integers, it rounds each token's inputs to 8 bits."""
+
+    def linear(self, x: Array, module: str) -> Array:
+        grid = round_to_nearest(x, bits=8, block=x.shape[-1], symmetric=True, scale_type="f4")
+        return super().linear(grid.dequantize(), module)
+
+
+def route(scores: Array, experts: Experts) -> tuple[Array, Array]:
+    """The weights and the numbers of each token's experts."""
+    weights, chosen = lax.top_k(jax.nn.softmax(scores), experts.chosen)
+    return weights / weights.sum(-1, keepdims=True) if experts.normalize else weights, chosen
 
 
 def _biased(x: Array, parameters: dict[str, Array]) -> Array:

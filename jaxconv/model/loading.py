@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 
+from jaxconv.errors import JaxconvError
+from jaxconv.model.model import Modules, not_finite
 from jaxconv.model.tensor import Decoder, Tensor
 from jaxconv_kernels import fusion
 from jaxconv_kernels.quantized import dense
@@ -14,10 +16,14 @@ from jaxconv_kernels.quantized import dense
 CHUNK_WEIGHTS = 2**23
 
 
-def load(tensor: Tensor, start: int = 0, stop: int | None = None) -> jax.Array:
-    """Rows `start` to `stop` as float32."""
+def load(
+    tensor: Tensor, start: int = 0, stop: int | None = None, dtype: str = "float32"
+) -> jax.Array:
+    """Rows `start` to `stop`."""
     planes = tensor.read(start, tensor.rows if stop is None else stop)
-    values: jax.Array = _decode(tensor.decoder, tensor.shape[1:])(*planes)
+    if tensor.dtype == dtype:
+        return jnp.asarray(jax.device_put(planes[0].reshape(-1, *tensor.shape[1:]), may_alias=True))
+    values: jax.Array = _decode(tensor.decoder, tensor.shape[1:], dtype)(*planes)
     return values
 
 
@@ -27,9 +33,17 @@ def row_ranges(tensor: Tensor) -> Iterator[tuple[int, int]]:
         yield start, min(start + step, tensor.rows)
 
 
+def refuse_not_finite(model: Modules, overflowing: str) -> NoReturn:
+    """Explain a result that is not finite: by a tensor that is not, or else by an overflow."""
+    for tensor in (*model.weights.values(), *model.biases.values()):
+        if not all(jnp.isfinite(load(tensor, *rows)).all() for rows in row_ranges(tensor)):
+            raise not_finite(tensor)
+    raise JaxconvError(f"{overflowing} overflow float32")
+
+
 @lru_cache(maxsize=256)
-def _decode(decoder: Decoder, row_shape: tuple[int, ...]) -> Any:
+def _decode(decoder: Decoder, row_shape: tuple[int, ...], dtype: str) -> Any:
     def decode(*planes: jax.Array) -> jax.Array:
-        return dense(decoder(*planes)).astype(jnp.float32).reshape(-1, *row_shape)
+        return dense(decoder(*planes)).astype(dtype).reshape(-1, *row_shape)
 
     return fusion.jit(decode, jax.default_backend())

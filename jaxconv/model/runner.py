@@ -12,21 +12,23 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families import architecture as parts
-from jaxconv.families.architecture import Architecture, Experts, Layer
+from jaxconv.families.architecture import Architecture, Layer
 from jaxconv.model import forward
-from jaxconv.model.jax_ops import EXPERTS, JaxOps, Parameters, Step
-from jaxconv.model.loading import load, row_ranges
+from jaxconv.model.jax_ops import JaxOps, KeysAndValues, Parameters, Step
+from jaxconv.model.loading import row_ranges
 from jaxconv.model.model import Model
+from jaxconv.model.parameters import embedded, head_parameters, layer_parameters, step_at
+from jaxconv_kernels.sampling import draw
 
-RESIDENT_WEIGHTS = 2**29
-"""A model with more than this, 2 GiB in float32, is read anew for every pass."""
+RESIDENT_BYTES = 2**31
+"""A model that takes more than this is read anew for every pass."""
 
 
 @dataclass
 class Cache:
     """The keys and values of a batch of sequences of equal length."""
 
-    layers: list[Array]
+    layers: list[KeysAndValues]
     length: int = 0
     prompt: int = 0
 
@@ -34,74 +36,90 @@ class Cache:
 class Runner:
     """Float32 logits for any model, dense or quantized. Each distinct layer compiles once."""
 
-    def __init__(self, model: Model, *, stream: bool | None = None) -> None:
-        """With `stream`, only one layer's weights are in memory at a time."""
+    def __init__(
+        self,
+        model: Model,
+        *,
+        stream: bool | None = None,
+        dtype: str = "float32",
+        ops: type[JaxOps] = JaxOps,
+    ) -> None:
+        """With `stream`, one layer is in memory at a time. `dtype` is for matrices and caches."""
         if stream is None:
-            stream = sum(tensor.size for tensor in model.weights.values()) > RESIDENT_WEIGHTS
+            weights = sum(tensor.size for tensor in model.weights.values())
+            stream = weights * np.dtype(dtype).itemsize > RESIDENT_BYTES
         self._model = model
         self._architecture = model.architecture
+        self._dtype = dtype
+        self._ops = ops
         self._kept: dict[object, Parameters] | None = None if stream else {}
 
     def cache(self, batch: int, capacity: int) -> Cache:
         heads = (layer.attention for layer in self._architecture.layers)
-        shapes = ((2, batch, capacity, each.kv_heads, each.head_dim) for each in heads)
-        return Cache([jnp.zeros(shape, jnp.float32) for shape in shapes])
+        shapes = ((batch, each.kv_heads, capacity, each.head_dim) for each in heads)
+        return Cache([(jnp.zeros(s, self._dtype), jnp.zeros(s, self._dtype)) for s in shapes])
 
     def logits(self, tokens: ArrayLike, cache: Cache | None = None) -> NDArray[np.float32]:
         """[batch, tokens, vocabulary] for [batch, tokens], which are added to the cache."""
         ids = np.asarray(tokens)
         return self.run([ids], cache or self.cache(*ids.shape))
 
-    def run(
-        self, steps: Iterable[ArrayLike], cache: Cache, *, last_only: bool = False
-    ) -> NDArray[np.float32]:
+    def run(self, steps: Iterable[ArrayLike], cache: Cache) -> NDArray[np.float32]:
         """Like `logits` for each step in turn, joined, but reading each layer only once."""
+        return np.asarray(self.scores(jnp.concatenate(self.hidden(steps, cache), axis=1)))
+
+    def hidden(self, steps: Iterable[ArrayLike], cache: Cache) -> list[Array]:
+        """The last layer's output for each step."""
         states = [self._begin(np.asarray(ids), cache) for ids in steps]
         for index, layer in enumerate(self._architecture.layers):
-            parameters = self._fetch(index, partial(self._layer, index, layer))
+            read = partial(layer_parameters, self._model, index, self._dtype)
+            parameters = self._fetch(index, read)
             for number, (hidden, step) in enumerate(states):
                 hidden, cache.layers[index] = _layer(
-                    layer, parameters, hidden, step, cache.layers[index]
+                    self._ops, layer, parameters, hidden, step, cache.layers[index]
                 )
                 states[number] = hidden, step
             hidden.block_until_ready()  # or reading runs ahead, and fills memory
             del parameters
-        hidden = hidden[:, -1:] if last_only else jnp.concatenate([h for h, _ in states], axis=1)
+        return [hidden for hidden, _ in states]
+
+    def scores(self, hidden: Array) -> Array:
+        """The logits for the last layer's output."""
         outer = replace(self._architecture, layers=self._architecture.layers[-1:])
-        ranges = [np.asarray(_logits(outer, part, hidden, step)) for part in self._head()]
-        return np.concatenate(ranges, axis=-1)
+        ranges = (_logits(self._ops, outer, part, hidden) for part in self._head())
+        return jnp.concatenate([scores.block_until_ready() for scores in ranges], axis=-1)
 
     def sample(
         self, prompts: ArrayLike, count: int, *, temperature: float = 1.0, seed: int = 0
     ) -> NDArray[np.int32]:
         """`count` further tokens for each of [batch, tokens]. A temperature of 0 is greedy."""
         ids = np.asarray(prompts)
-        cache, sampled = self.cache(len(ids), ids.shape[1] + count), []
-        for key in jax.random.split(jax.random.key(seed), count):
-            scores = self.run([ids], cache, last_only=True)
+        wanted = np.pad(ids, [(0, 0), (0, count)], constant_values=-1)
+        return np.concatenate(list(self.fill(wanted, ids.shape[1], temperature, seed)), axis=1)
+
+    def fill(
+        self, wanted: NDArray[np.integer], prompt: int, temperature: float, seed: int
+    ) -> Iterator[NDArray[np.int32]]:
+        """Each column of [batch, tokens] past the `prompt`, with a token sampled for each -1."""
+        ids, cache = wanted[:, :prompt], self.cache(*wanted.shape)
+        random = np.random.default_rng(seed)
+        for given in wanted.T[prompt:, :, None]:
+            scores = self.scores(self.hidden([ids], cache)[0][:, -1:])
             if temperature:
-                ids = np.asarray(jax.random.categorical(key, scores / temperature))
+                drawn = draw(scores, random.random(given.shape, np.float32), temperature)
             else:
-                ids = scores.argmax(-1)
-            sampled.append(ids)
-        return np.concatenate(sampled, axis=1).astype(np.int32)
+                drawn = scores.argmax(-1)
+            ids = np.where(given < 0, drawn, given).astype(np.int32)
+            yield ids
 
     def _begin(self, ids: NDArray[np.integer], cache: Cache) -> tuple[Array, Step]:
-        architecture, indices = self._architecture, cache.length + np.arange(ids.shape[1])
-        if ids.min() < 0 or ids.max() >= architecture.vocabulary:
-            raise JaxconvError(f"token ids must be from 0 to {architecture.vocabulary - 1}")
-        if indices[-1] >= cache.layers[0].shape[2]:
-            raise JaxconvError(f"the cache has room for only {cache.layers[0].shape[2]} tokens")
+        indices, capacity = cache.length + np.arange(ids.shape[1]), cache.layers[0][0].shape[2]
+        if indices[-1] >= capacity:
+            raise JaxconvError(f"the cache has room for only {capacity} tokens")
+        rows = embedded(self._model, ids)
         cache.length += len(indices)
         cache.prompt = cache.prompt or cache.length
-
-        positions, prefix = [indices], 0
-        if architecture.prefix:
-            prefix = cache.prompt - 1
-            positions = [np.minimum(indices, prefix - 1), np.maximum(indices - prefix + 1, 0)]
-        rows = load(self._model.weights[parts.EMBEDDING].take(ids.ravel().astype(np.intp)))
-        step = Step(jnp.asarray(indices), jnp.asarray(np.stack(positions)), jnp.asarray(prefix))
-        return forward.embed(architecture, rows.reshape(*ids.shape, -1)), step
+        return rows, step_at(self._model, indices, cache.prompt)
 
     def _fetch(self, key: object, read: Callable[[], Parameters]) -> Parameters:
         if self._kept is None:
@@ -110,51 +128,32 @@ class Runner:
             self._kept[key] = read()
         return self._kept[key]
 
-    def _module(self, name: str, start: int = 0, stop: int | None = None) -> dict[str, Array]:
-        model = self._model
-        parameters = {"weight": load(model.weights[name], start, stop)}
-        if name in model.biases:
-            parameters["bias"] = load(model.biases[name], start, stop)
-        if (order := model.input_order(name)) is not None:
-            parameters["order"] = jnp.asarray(order)
-        return parameters
-
-    def _layer(self, index: int, layer: Layer) -> Parameters:
-        scope, hidden = parts.layer_scope(index), self._architecture.hidden
-        names = (module.name for module in layer.modules(hidden))
-        parameters: Parameters = {n: self._module(scope + n) for n in names if EXPERTS not in n}
-        if isinstance(layer.mlp, Experts):
-            parameters[EXPERTS] = {
-                module.name: self._stacked(scope, module, layer.mlp.count)
-                for module in layer.mlp.mlp.modules(hidden)
-            }
-        return parameters
-
-    def _stacked(self, scope: str, module: parts.Module, count: int) -> dict[str, Array]:
-        experts = [self._module(scope + parts.expert_module(e, module.name)) for e in range(count)]
-        if any("order" in expert for expert in experts):
-            experts = [{"order": jnp.arange(module.shape[1])} | expert for expert in experts]
-        return {key: jnp.stack([expert[key] for expert in experts]) for key in experts[0]}
-
     def _head(self) -> Iterator[Parameters]:
-        """The final norm with the head, a range of its rows at a time."""
-
-        def read(rows: tuple[int, int]) -> Parameters:
-            norm, head = self._module(parts.FINAL_NORM), self._module(parts.HEAD, *rows)
-            return {parts.FINAL_NORM: norm, parts.HEAD: head}
-
         for rows in row_ranges(self._model.weights[parts.HEAD]):
-            yield self._fetch(rows, partial(read, rows))
-
-
-@partial(jax.jit, static_argnums=0, donate_argnums=4)
-def _layer(
-    layer: Layer, parameters: Parameters, hidden: Array, step: Step, cache: Array
-) -> tuple[Array, Array | None]:
-    ops = JaxOps(parameters, step, cache)
-    return forward.decoder_layer(ops, layer, hidden), ops.cache
+            yield self._fetch(rows, partial(head_parameters, self._model, *rows, self._dtype))
 
 
 @partial(jax.jit, static_argnums=0)
-def _logits(architecture: Architecture, parameters: Parameters, hidden: Array, step: Step) -> Array:
-    return forward.logits(JaxOps(parameters, step), architecture, hidden)
+def whole_layer(layer: Layer, parameters: Parameters, x: Array, step: Step) -> Array:
+    """For whole sequences, which need no cache."""
+    return forward.decoder_layer(JaxOps(parameters, step), layer, x)
+
+
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=5)
+def _layer(
+    kind: type[JaxOps],
+    layer: Layer,
+    parameters: Parameters,
+    hidden: Array,
+    step: Step,
+    cache: KeysAndValues,
+) -> tuple[Array, KeysAndValues | None]:
+    ops = kind(parameters, step, cache)
+    return forward.decoder_layer(ops, layer, hidden), ops.cache
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _logits(
+    kind: type[JaxOps], architecture: Architecture, parameters: Parameters, hidden: Array
+) -> Array:
+    return forward.logits(kind(parameters, Step.first(1)), architecture, hidden)

@@ -26,6 +26,8 @@ Rows = Sequence[int] | NDArray[np.intp]
 _BYTES_PER_READ = 2**15
 _MAX_SPAN_BYTES = 2**24
 _MAX_BUFFERS = 1024  # that one system call takes
+# XLA computes straight from host memory that is aligned to this, and copies any other.
+_ALIGNMENT = 64
 
 
 class Plane(Protocol):
@@ -216,9 +218,15 @@ def compose_rows(first: Rows, then: Rows) -> Rows:
 
 
 def read_rows(plane: Plane, start: int, stop: int) -> NDArray[np.generic]:
-    data = np.empty((stop - start) * row_bytes(plane), np.uint8)
+    data = aligned_bytes((stop - start) * row_bytes(plane))
     plane.read(start, stop, data)
     return data.view(plane.dtype).reshape(stop - start, plane.width)
+
+
+def aligned_bytes(size: int) -> Bytes:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size]
 
 
 def row_bytes(plane: Plane) -> int:

@@ -1,14 +1,26 @@
 """Carrying a quantized source's codes into the output unchanged."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from jaxconv.families.architecture import DOWN, GATE, MLP, UP
+from jaxconv.families.architecture import DOWN, EMBEDDING, GATE, HEAD, MLP, UP
 from jaxconv.model.model import Model, Modules
+from jaxconv.model.rounded import rounded
 from jaxconv.model.tensor import Tensor
 from jaxconv.scheme import Scheme
 
 _DOWN, _GATE, _UP = (name.removeprefix(MLP) for name in (DOWN, GATE, UP))
+
+
+@dataclass(frozen=True)
+class Schemes:
+    matrices: dict[str, Scheme]
+    """By module. The embedding is absent when the runtime is to read it from the head."""
+    kept: list[str]
+    """The modules that keep the source's codes."""
+    notes: list[str]
+    rounding: str
+    """The method for matrices that reach the engine as floats."""
 
 
 def can_keep(tensor: Tensor, scheme: Scheme, *, may_reorder: bool) -> bool:
@@ -49,6 +61,17 @@ def regroup(model: Model, kept: Collection[str]) -> Model:
         column_orders=columns,
         gathered=gathered,
     )
+
+
+def stored_view(model: Model, schemes: Schemes) -> Model:
+    """The model as an output would hold it, computed when it is read."""
+    weights, kept = dict(model.weights), set(schemes.kept)
+    for module, scheme in schemes.matrices.items():
+        if module not in kept:
+            weights[module] = rounded(weights[module], scheme, schemes.rounding)
+    if EMBEDDING not in schemes.matrices:
+        weights[EMBEDDING] = weights[HEAD]
+    return replace(model, weights=weights)
 
 
 def describe(model: Modules, schemes: dict[str, Scheme], kept: Collection[str]) -> list[str]:

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
+from jaxconv.model.jax_ops import JaxOps, RoundingOps
 from jaxconv.model.model import Model
 from jaxconv.model.runner import Runner
 from jaxconv.reports import Check, Loss
 from jaxconv.targets.mnn.probe import Questions, probe
 from jaxconv.targets.mnn.reader import MnnFolder
 from jaxconv.targets.mnn.runtime import EXACT
-from jaxconv_kernels.errors import divergence, relative_error, surprise
+from jaxconv.verification.loss import summarize
+from jaxconv_kernels.errors import relative_error, token_losses
 
 Logits = NDArray[np.float32]
 
@@ -24,6 +26,7 @@ _DECODED = 8
 _CONFIGURED: Mapping[str, Any] = {"all_logits": True}
 # The second only catches garbage: as configured, the runtime rounds activations to 8 bits.
 _EXACT_TOLERANCE, _CONFIGURED_TOLERANCE = 2e-3, 0.4
+_GARBAGE = 0.9  # unrelated logits are off by 1.4
 
 
 class Trial:
@@ -53,8 +56,8 @@ class Trial:
                 f"the text is too short to measure on; give {MIN_WORDS} words or more"
             )
 
-    def in_jax(self, model: Model) -> Logits:
-        runner, steps = Runner(model, stream=True), [[step] for step in self._steps]
+    def in_jax(self, model: Model, ops: type[JaxOps] = JaxOps) -> Logits:
+        runner, steps = Runner(model, stream=True, ops=ops), [[step] for step in self._steps]
         logits: Logits = runner.run(steps, runner.cache(1, len(self._tokens)))[0]
         return logits
 
@@ -65,28 +68,26 @@ class Trial:
             raise JaxconvError(f"MNN gives no finite logits for {folder.path}")
         return logits
 
-    def check_runtime(self, expected: Logits) -> Check:
+    def check_runtime(self, stored: Model, expected: Logits) -> Check:
         modes = [("as configured", _CONFIGURED, _CONFIGURED_TOLERANCE)]
         if self._fits:
             modes.insert(0, ("in float32", EXACT, _EXACT_TOLERANCE))
         findings, passed = [], True
         for mode, settings, tolerance in modes:
             error = self._error(self.in_runtime(self._folder, settings), expected)
+            if settings is _CONFIGURED and error > tolerance:
+                # Some models have outliers that make the rounding this costly in any runtime.
+                cost = self._error(self.in_jax(stored, RoundingOps), expected)
+                tolerance = round(min(max(tolerance, 1.5 * cost), _GARBAGE), 2)
             passed &= error <= tolerance
             findings.append(f"{error:.1e} {mode}" + f" (over {tolerance})" * (error > tolerance))
         skipped = "" if self._fits else "; it is too large to run in float32 here"
         return Check(passed, f"MNN's logits are off by {' and '.join(findings)}{skipped}")
 
     def loss(self, source: Logits, stored: Logits) -> Loss:
-        reference, logits = jnp.asarray(source[self._scored]), jnp.asarray(stored[self._scored])
-        following = jnp.asarray(self._tokens[-len(logits) :])
-        return Loss(
-            tokens=len(logits),
-            kl=max(float(divergence(reference, logits).mean()), 0.0),
-            top1_agreement=float((reference.argmax(-1) == logits.argmax(-1)).mean()),
-            perplexity=float(jnp.exp(surprise(logits, following).mean())),
-            source_perplexity=float(jnp.exp(surprise(reference, following).mean())),
-        )
+        logits = stored[self._scored]
+        following = np.asarray(self._tokens[-len(logits) :])
+        return summarize(token_losses(source[self._scored], logits, following))
 
     def _error(self, logits: Logits, expected: Logits) -> float:
         """The worse of prefill and decoding. A few tokens may differ: routers meet near ties."""

@@ -12,15 +12,18 @@ from jaxconv.families.architecture import EMBEDDING, HEAD, KEY_NORM, QUERY_NORM
 from jaxconv.model.loading import load, row_ranges
 from jaxconv.model.model import Modules
 from jaxconv.model.tensor import Tensor
+from jaxconv.recipe import Recipe
 from jaxconv.scheme import Scheme
 from jaxconv.targets.mnn.reader import MnnFolder, Stored
 from jaxconv_kernels import fusion
-from jaxconv_kernels.errors import beyond_rounding
+from jaxconv_kernels.errors import beyond_rounding, sign_agreement
 
 Planned = TypeVar("Planned", bound=Modules)
 
+_MOST_FLIPPED = 0.3  # of unrelated weights, half are
 
-def stored_model(planned: Planned, folder: MnnFolder) -> Planned:
+
+def stored_model(planned: Planned, folder: MnnFolder, recipe: Recipe) -> Planned:
     """`planned` with the stored weights in place of its own. Raises unless they are the same."""
     contents = {stored.info.name: stored for stored in folder.contents()}
     weights, biases = dict(planned.weights), dict(planned.biases)
@@ -33,22 +36,36 @@ def stored_model(planned: Planned, folder: MnnFolder) -> Planned:
             continue
         if stored is None or stored.weight.shape != source.shape:
             raise JaxconvError(f"the output has no {module} of shape {list(source.shape)}")
-        if wrong := _count_wrong(stored, source):
-            raise JaxconvError(f"{wrong:,} weights of {module} are not the source's, rounded")
         weights[module] = stored.weight
+        if recipe.calibrated:
+            _check_signs(stored.weight, source, f"the weights of {module}")
+        elif wrong := _count_wrong(stored, source, recipe.method == "hqq"):
+            raise JaxconvError(f"{wrong:,} weights of {module} are not the source's, rounded")
+        if recipe.calibrated and module in biases and stored.bias:
+            _check_signs(stored.bias, biases[module], f"the biases of {module}")
+            biases[module] = stored.bias
+            continue
         bias = 0 if stored.bias is None else stored.bias.read(0, stored.bias.rows)[0].ravel()
         if np.any(bias != (0 if module not in biases else planned.bias(module))):
             raise JaxconvError(f"the bias of {module} is not the source's")
-    return replace(planned, weights=weights)
+    return replace(planned, weights=weights, biases=biases)
 
 
-def _count_wrong(stored: Stored, source: Tensor) -> int:
-    count = _counter(stored.scheme, stored.scheme.block or source.columns)
+def _check_signs(stored: Tensor, source: Tensor, what: str) -> None:
+    """Calibration rescales weights and moves them past their nearest level, but not far."""
+    pairs = ((load(stored, *rows), load(source, *rows)) for rows in row_ranges(source))
+    kept, flipped = np.sum([sign_agreement(*pair) for pair in pairs], axis=0)
+    if flipped > _MOST_FLIPPED * (kept + flipped):
+        raise JaxconvError(f"{what} do not resemble the source's")
+
+
+def _count_wrong(stored: Stored, source: Tensor, shifted: bool) -> int:
+    count = _counter(stored.scheme, stored.scheme.block or source.columns, shifted)
     ranges = row_ranges(source)
     return sum(int(count(load(stored.weight, *rows), load(source, *rows))) for rows in ranges)
 
 
 @lru_cache(maxsize=64)
-def _counter(scheme: Scheme, block: int) -> Any:
-    count = partial(beyond_rounding, bits=scheme.bits, block=block, symmetric=scheme.symmetric)
-    return fusion.jit(count, jax.default_backend())
+def _counter(scheme: Scheme, block: int, shifted: bool) -> Any:
+    grid: dict[str, Any] = {"bits": scheme.bits, "block": block, "symmetric": scheme.symmetric}
+    return fusion.jit(partial(beyond_rounding, **grid, shift=shifted), jax.default_backend())

@@ -24,6 +24,13 @@ def round_to_nearest(
     `scale_type` is infinite.
     """
     blocks = weights.reshape(*weights.shape[:-1], -1, block)
+    scale, offset = spanning_grid(blocks, bits, symmetric, scale_type)
+    return Quantized(nearest_codes(blocks, scale, offset, bits), scale, offset, bits)
+
+
+def spanning_grid(
+    blocks: jax.Array, bits: int, symmetric: bool, scale_type: DTypeLike
+) -> tuple[jax.Array, jax.Array | None]:
     low, high = extremes(blocks)
     half = 2 ** (bits - 1)
     step = (
@@ -34,7 +41,13 @@ def round_to_nearest(
     scale = jnp.where(jnp.isfinite(low) & jnp.isfinite(high), scale, jnp.nan)
     # Codes are chosen against the grid as stored; XLA may otherwise skip the narrowing.
     scale, offset = lax.optimization_barrier((scale, offset))
-    return Quantized(nearest_codes(blocks, scale, offset, bits), scale, offset, bits)
+    return scale, offset
+
+
+def storable(values: jax.Array, scale_type: DTypeLike) -> jax.Array:
+    """Float32 that `scale_type` holds exactly. What overflows it is left for a writer to report."""
+    narrow: jax.Array = lax.optimization_barrier(values.astype(scale_type))
+    return jnp.where(jnp.isinf(narrow), values, narrow.astype(jnp.float32))
 
 
 def nearest_codes(
@@ -42,13 +55,18 @@ def nearest_codes(
 ) -> jax.Array:
     """The int8 code nearest to each weight of [..., blocks, block] on its block's grid."""
     step = scale.astype(jnp.float32)
-    inverse = materialize(jnp.where(jnp.abs(step) >= _SMALLEST_SCALE, 1 / step, 0))
+    inverse = materialize(reciprocal(step))
     centred = blocks.astype(jnp.float32)
     if offset is not None:
         centred -= materialize(offset.astype(jnp.float32))[..., None]
     half = 2 ** (bits - 1)
     steps = jnp.clip(centred * inverse[..., None], -half, half - 1)
     return lax.bitcast_convert_type(steps + _ROUNDER, jnp.int32).astype(jnp.int8)
+
+
+def reciprocal(scale: jax.Array) -> jax.Array:
+    """0 for a scale of 0, whose codes do not matter."""
+    return jnp.where(jnp.abs(scale) >= _SMALLEST_SCALE, 1 / scale, 0)
 
 
 def _round_up(step: jax.Array, dtype: DTypeLike) -> jax.Array:

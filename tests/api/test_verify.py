@@ -43,6 +43,8 @@ def test_a_sound_output_passes_and_its_loss_is_that_in_transformers(tiny, out, c
         for weights in (None, stored_weights(out))
     )
     following = torch.tensor(tokens[1:1024])
+    low, high = report["loss"].pop("kl_interval")
+    assert low < report["loss"]["kl"] < high < 2 * low
     assert report["loss"] == pytest.approx(
         {
             "tokens": len(source),

@@ -29,7 +29,7 @@ def test_bytes_do_not_depend_on_threads_or_tiles(tmp_path, monkeypatch, options)
 def test_progress_rises_to_the_total(llama, out, monkeypatch):
     monkeypatch.setattr(run, "TILE_WEIGHTS", 30_000)
     calls = []
-    jaxconv.convert(llama.folder, out, progress=lambda *call: calls.append(call))
+    jaxconv.convert(llama.folder, out, progress=lambda *call: calls.append(call[1:]))
     total = sum(p.numel() for p in llama.model.parameters() if p.ndim == 2)
     assert len(calls) > 5
     assert calls == sorted(calls)

@@ -127,7 +127,7 @@ def test_a_disk_without_room_is_refused_at_once(llama, out, monkeypatch):
 
 
 def test_two_runs_cannot_share_an_output(llama, out):
-    def second_run(done, total):
+    def second_run(stage, done, total):
         with pytest.raises(JaxconvError, match="another jaxconv run"):
             jaxconv.convert(llama.folder, out, force=True)
 

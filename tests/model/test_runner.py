@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from jaxconv import JaxconvError
-from jaxconv.model import loading, runner
+from jaxconv.model import loading, parameters
 from jaxconv.model.binding import bind
 from jaxconv.model.runner import Runner
 from jaxconv.sources.folder import read_folder
@@ -30,11 +30,11 @@ def test_streaming_holds_one_layer_at_a_time(tmp_path, monkeypatch):
     tiny = Tiny.build("llama", tmp_path, num_hidden_layers=6, intermediate_size=264)
     alive = []
 
-    def load(tensor, *rows):
+    def load(tensor, *options):
         alive.append(sum(array.shape == (128, 264) for array in jax.live_arrays()))
-        return loading.load(tensor, *rows)
+        return loading.load(tensor, *options)
 
-    monkeypatch.setattr(runner, "load", load)
+    monkeypatch.setattr(parameters, "load", load)
     for stream, most in [(True, 1), (False, 6)]:
         Runner(bind(read_folder(tiny.folder)), stream=stream).logits(PROMPTS)
         assert max(alive) <= most

@@ -77,6 +77,8 @@ class Reference:
 def _tokenizers(path: Path, settings: Settings, tokenizer: Tokenizer) -> _Encoder:
     import tokenizers
 
+    from jaxconv.sources.tokenizer.encoding import add_tokens
+
     whole = path.name == "tokenizer.json"
     document = read_text(path) if whole else json.dumps(as_document(path, settings))
     try:
@@ -86,15 +88,7 @@ def _tokenizers(path: Path, settings: Settings, tokenizer: Tokenizer) -> _Encode
     library.no_padding()
     library.no_truncation()
     known = library.get_added_tokens_decoder()
-    missing = [token for token in tokenizer.added if token.id not in known]
-    library.add_tokens(
-        [
-            tokenizers.AddedToken(t.text, lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized)
-            for t in missing
-        ]
-    )
-    # The library numbers new tokens itself, closing any gap that the files leave.
-    ids = {library.token_to_id(token.text): token.id for token in missing}
+    ids = add_tokens(library, [token for token in tokenizer.added if token.id not in known])
     return lambda text: [ids.get(n, n) for n in library.encode(text, add_special_tokens=False).ids]
 
 

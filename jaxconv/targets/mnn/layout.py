@@ -17,9 +17,9 @@ from jaxconv.model.model import Modules, Origin
 from jaxconv.model.tensor import Tensor
 from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
+from jaxconv.targets.codes import Schemes
 from jaxconv.targets.mnn.names import CONFIG_FILE, WEIGHT_FILE
 from jaxconv.targets.mnn.records import BlockEncoder, Record
-from jaxconv.targets.mnn.schemes import Schemes
 
 MAX_MATRIX_WEIGHTS = 2**31 - 1
 # The order of the embedding lookup when it is a list, as before MNN 3.6.
@@ -38,6 +38,7 @@ class Layout:
         self.norms: dict[str, list[int]] = {}
         self._model = model
         self._kept = frozenset(chosen.kept)
+        self._method = chosen.rounding
         self._legacy = legacy
         schemes = chosen.matrices
         placed: dict[tuple[Origin, Scheme], str] = {}
@@ -80,9 +81,7 @@ class Layout:
         self.records[module] = record
         self.pieces.append(Piece(WEIGHT_FILE, start, record.header))
         offsets = (data,) if scheme.is_float else (data, scales)
-        self.jobs.append(
-            Job(module, tensor, _encoder(record, module in self._kept), WEIGHT_FILE, offsets)
-        )
+        self.jobs.append(Job(module, tensor, self._encoder(module, record), WEIGHT_FILE, offsets))
         if has_bias:
             self._add_floats(bias, partial(self._model.bias, module))
 
@@ -94,7 +93,7 @@ class Layout:
 
         record = Record(tensor.rows, tensor.columns, scheme, 0, False)
         _, data, scales, _ = record.parts()
-        encoder, label = _encoder(record, EMBEDDING in self._kept), str(scheme)
+        encoder, label = self._encoder(EMBEDDING, record), str(scheme)
         file = "embeddings_fp16.bin" if scheme.is_float else f"embeddings_int{scheme.bits}.bin"
         config: dict[str, Any] = {"tie_embeddings": _lookup(record, 0, self._legacy)}
         # Each 16-bit type would round the other's values.
@@ -104,6 +103,11 @@ class Layout:
         self._claim(EMBEDDING, tensor, label, file, data + scales)
         self.jobs.append(Job(EMBEDDING, tensor, encoder, file, (0, data) if scales else (0,)))
         return config | {"embedding_file": file}
+
+    def _encoder(self, module: str, record: Record) -> Encoder:
+        if record.scheme.is_float:
+            return FloatEncoder(f"float{record.scheme.bits}")
+        return BlockEncoder(record.scheme, record.block, module in self._kept, self._method)
 
     def _claim(self, module: str, tensor: Tensor, label: str, file: str, size: int) -> int:
         offset = self.sizes.get(file, 0)
@@ -118,12 +122,6 @@ class Layout:
             return b"" if (values := read()) is None else values.tobytes()
 
         self.pieces.append(Piece(WEIGHT_FILE, offset, render))
-
-
-def _encoder(record: Record, keep_codes: bool) -> Encoder:
-    if record.scheme.is_float:
-        return FloatEncoder(f"float{record.scheme.bits}")
-    return BlockEncoder(record.scheme, record.block, keep_codes)
 
 
 def _lookup(record: Record, start: int, legacy: bool) -> dict[str, Any] | list[int]:

@@ -4,6 +4,7 @@ import struct
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from jaxconv.model.rounded import round_blocks
 from jaxconv.scheme import Scheme
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ class BlockEncoder:
     scheme: Scheme
     span: int
     keep_codes: bool = False
+    method: str = "rtn"
 
     def sizes(self, weights: int) -> tuple[int, ...]:
         numbers = weights // self.span * (1 if self.scheme.symmetric else 2)
@@ -29,21 +31,19 @@ class BlockEncoder:
         from jaxconv_kernels.faults import quantized_faults
         from jaxconv_kernels.packing import interleave, pack
         from jaxconv_kernels.quantized import Quantized, regrid
-        from jaxconv_kernels.rounding import round_to_nearest
-        from jaxconv_kernels.scaling import dense_blocks
 
         scheme = self.scheme
-        grid: dict[str, Any] = {
-            "bits": scheme.bits,
-            "block": self.span,
-            "symmetric": scheme.symmetric,
-            "scale_type": scheme.scale_type,
-        }
         if self.keep_codes:
             assert isinstance(weights, Quantized)
-            result = regrid(weights, **grid)
+            result = regrid(
+                weights,
+                bits=scheme.bits,
+                block=self.span,
+                symmetric=scheme.symmetric,
+                scale_type=scheme.scale_type,
+            )
         else:
-            result = round_to_nearest(dense_blocks(weights, self.span), **grid)
+            result = round_blocks(weights, scheme, self.span, self.method)
         alpha = result.scale if result.offset is None else interleave([result.offset, result.scale])
         return (pack(result.codes, result.bits), alpha), quantized_faults(result)
 

@@ -12,7 +12,7 @@ from jaxconv.engine.plan import Plan
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD
 from jaxconv.files import json_bytes, read_settings
-from jaxconv.manifest import MANIFEST
+from jaxconv.manifest import MANIFEST, RECIPE_FILE
 from jaxconv.model.model import Modules, Origin
 from jaxconv.recipe import Recipe
 from jaxconv.targets.mnn.layout import Layout
@@ -63,7 +63,7 @@ def plan_requantized(
 
     documents: dict[str, Callable[[], bytes]] = {}
     copies: dict[str, Path] = {}
-    replaced = {MANIFEST, *(str(stored.info.file) for stored in folder.contents())}
+    replaced = {MANIFEST, RECIPE_FILE, *(str(stored.info.file) for stored in folder.contents())}
     for path in sorted(folder.path.iterdir()):
         if path.name in replaced or path.name.startswith(".") or not path.is_file():
             continue

@@ -1,29 +1,20 @@
 """Fitting the schemes that a recipe asks for to what the runtime executes correctly."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD
 from jaxconv.model.model import Modules
 from jaxconv.recipe import Recipe, Settings
 from jaxconv.scheme import Scheme
-from jaxconv.targets.codes import can_keep, describe
+from jaxconv.targets.codes import Schemes, can_keep, describe
 from jaxconv.targets.settings import following_source, specific_settings
 
 # The runtime's embedding reader takes every other quantized width for 4 bits.
 _EMBEDDING_WIDTHS = (4, 8, 16)
 # Its integer kernels take this many weights at a step, and garble a block that is no multiple.
 _X86_DEPTH, _GREATEST_DEPTH = 4, 16
-
-
-@dataclass(frozen=True)
-class Schemes:
-    matrices: dict[str, Scheme]
-    """By module. The embedding is absent when the runtime is to read it from the head."""
-    kept: list[str]
-    """The modules that keep the source's codes."""
-    notes: list[str]
 
 
 def choose_schemes(model: Modules, recipe: Recipe, widened: Collection[str]) -> Schemes:
@@ -66,7 +57,12 @@ def choose_schemes(model: Modules, recipe: Recipe, widened: Collection[str]) -> 
             scheme = replace(scheme, scale_bits=32)
             notes.append(f"{module} has fp32 scales: its weights are too large for fp16 ones")
         matrices[module] = scheme
-    return Schemes(matrices, kept, [*describe(model, matrices, kept), *dict.fromkeys(notes)])
+    if recipe.method == "hqq" and any(s.symmetric for m, s in matrices.items() if m not in kept):
+        raise JaxconvError(
+            "hqq moves each block's offset, and symmetric ones have none; drop `sym`"
+        )
+    notes = [*describe(model, matrices, kept), *dict.fromkeys(notes)]
+    return Schemes(matrices, kept, notes, "hqq" if recipe.method == "hqq" else "rtn")
 
 
 def _overflow(tensor: str, scheme: Scheme) -> JaxconvError:

@@ -51,7 +51,9 @@ class FolderHost:
                 tensor, f"matches no linear operator of {self._graph}; if it should, {_FROM_SOURCE}"
             )
         if any(piece in self._altered for piece in modules):
-            raise adapter.error(tensor, f"is for a layer that is stored reordered; {_FROM_SOURCE}")
+            raise adapter.error(
+                tensor, f"is for a layer that is stored reordered or rescaled; {_FROM_SOURCE}"
+            )
         names = [self._operators[piece]["name"] for piece in modules]
         stored = [self._stored_for(name) for name in names]
         ends = list(accumulate(piece.weight.rows for piece in stored))

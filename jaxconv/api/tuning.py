@@ -1,0 +1,112 @@
+"""Between the target, which knows schemes and sizes, and calibration, which knows the model."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from jaxconv.api.planning import plan_source
+from jaxconv.api.source import CheckpointSource, FolderSource
+from jaxconv.calibration.allocation import allocate
+from jaxconv.calibration.calibrator import Calibrator
+from jaxconv.calibration.sensitivity import group_of
+from jaxconv.calibration.spool import Spool
+from jaxconv.calibration.task import Task
+from jaxconv.engine.run import Progress
+from jaxconv.errors import JaxconvError
+from jaxconv.families.architecture import EMBEDDING, HEAD
+from jaxconv.model.model import Model, Origin
+from jaxconv.recipe import Recipe, Rule, Settings
+from jaxconv.scheme import Scheme
+from jaxconv.targets.mnn.schemes import choose_schemes
+
+_WIDTHS = range(2, 9)
+
+
+def needing_model(source: CheckpointSource | FolderSource) -> CheckpointSource:
+    if isinstance(source, FolderSource):
+        raise JaxconvError(
+            f"{source.folder.path} is an MNN folder, which cannot be run in JAX; use its source"
+        )
+    return source
+
+
+def open_calibrator(
+    source: CheckpointSource, recipe: Recipe, spool: Spool, device: str, progress: Progress | None
+) -> Calibrator:
+    file = Path(recipe.calib).expanduser() if recipe.calib else None
+    return Calibrator(source.model, source.tokenizer, file, spool, device, progress)
+
+
+def task_for(model: Model, recipe: Recipe, *, split: bool = False) -> Task | None:
+    """With `split` adapters, every matrix keeps the scale that they were trained on."""
+    if not recipe.calibrated:
+        return None
+    if split and recipe.method == "awq":
+        raise JaxconvError("awq rescales the layers that split adapters need; use gptq, or merge")
+    chosen = choose_schemes(model, recipe, ())
+    skipped, schemes, copies = {EMBEDDING, *chosen.kept}, {}, {}
+    first: dict[tuple[Origin, Scheme], str] = {}
+    for module, scheme in chosen.matrices.items():
+        if module not in skipped and not scheme.is_float:
+            original = first.setdefault((model.origins[module], scheme), module)
+            if original == module:
+                schemes[module] = scheme
+            else:
+                copies[module] = original
+    fixed = set(schemes) if split or model.architecture.repeats > 1 else set()
+    if EMBEDDING not in chosen.matrices:
+        fixed.add(HEAD)
+        if HEAD in schemes:
+            copies[EMBEDDING] = HEAD
+    return Task(str(recipe.method), schemes, frozenset(fixed), copies) if schemes else None
+
+
+def meet_target(source: CheckpointSource, recipe: Recipe, calibrator: Calibrator) -> Recipe:
+    """A recipe with rules in place of `target_bpw`. What the user fixed stays so."""
+    target, recipe = recipe.target_bpw, replace(recipe, target_bpw=None)
+    if target is None:
+        return recipe
+    model = source.model
+    groups = _groups(model)
+    sizes: dict[str, Counter[int]] = defaultdict(Counter)
+    for bits in _WIDTHS:
+        tensors = plan_source(source, replace(recipe, bits=bits), (), ()).plan.tensors
+        for tensor in tensors:
+            sizes[groups.get(tensor.name, "")][bits] += tensor.size
+    weights = sum(math.prod(tensor.shape) for tensor in tensors)
+    budget, least = int(target * weights / 8), sum(min(own.values()) for own in sizes.values())
+    if least > budget:
+        reachable = math.ceil(800 * least / weights) / 100
+        raise JaxconvError(
+            f"these options need {reachable} bits per weight or more; "
+            "raise the target or the block, or lower `embed_bits`"
+        )
+
+    # Widths that the target stores alike count as the greatest of them.
+    choices = {
+        g: {b: s for s, b in {s: b for b, s in own.items()}.items()} for g, own in sizes.items()
+    }
+    measured: dict[str, float] = defaultdict(float)
+    for pattern, group in {group_of(module): group for module, group in groups.items()}.items():
+        measured[group] += calibrator.sensitivities[pattern]
+    widths = allocate(choices, measured, budget)
+    chosen = {group_of(m): widths[g] for m, g in groups.items() if len(choices[g]) > 1}
+    usual = _most_common(chosen.values())
+    rules = [Rule(match, Settings(bits)) for match, bits in chosen.items() if bits != usual]
+    return replace(recipe, bits=usual, rules=(*rules, *recipe.rules))
+
+
+def _groups(model: Model) -> dict[str, str]:
+    """For each matrix, the name of those that take a width together. A repeated layer is one."""
+    first: dict[Origin, str] = {}
+    return {
+        module: group_of(first.setdefault(model.origins[module], module))
+        for module, tensor in model.weights.items()
+        if len(tensor.shape) == 2 and module != EMBEDDING
+    }
+
+
+def _most_common(widths: Iterable[int]) -> int | None:
+    return next((bits for bits, _ in Counter(widths).most_common(1)), None)

@@ -1,0 +1,1 @@
+"""Choosing codes and widths by what a model computes on some text."""

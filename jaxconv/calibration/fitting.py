@@ -1,0 +1,150 @@
+"""Quantizing one block's matrices for one scheme."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxconv.calibration.blocks import Stage
+from jaxconv.calibration.feedback import Feedback, measure_feedback
+from jaxconv.calibration.results import Results
+from jaxconv.calibration.statistics import Observed
+from jaxconv.calibration.taps import Chunks, Pass
+from jaxconv.calibration.task import Task
+from jaxconv.model.loading import load, row_ranges
+from jaxconv.model.model import Model
+from jaxconv.scheme import Scheme
+from jaxconv_kernels import fusion
+from jaxconv_kernels.balancing import awq_factors, balancing_factors
+from jaxconv_kernels.gptq import Curvature, gptq
+from jaxconv_kernels.quantized import Quantized
+from jaxconv_kernels.rounding import round_to_nearest
+from jaxconv_kernels.search import search
+
+_SAMPLED_ROWS = 512  # of a stage, to choose its factors by
+
+
+@dataclass
+class Fitting:
+    model: Model
+    task: Task
+    name: Callable[[str], str]
+    """From a module's name in the block to its name in the model."""
+    original: Pass
+    observed: Mapping[Stage, Observed]
+    tokens: int
+    results: Results
+    _rows: dict[str, Array] = field(default_factory=dict)
+    _columns: dict[str, Array] = field(default_factory=dict)
+
+    def run(self, stream: Chunks | None) -> Pass | None:
+        """`stream` is the block's input in the quantized model, for a method that follows it."""
+        stages, parameters = self.original.block.stages(), self.original.parameters
+        for stage in stages:
+            self._choose_factors(stage)
+        folded = {module: self._fold(module, own) for module, own in parameters.items()}
+        following = replace(self.original, parameters=folded, chunks=stream or (), known={})
+        for stage in stages:
+            if modules := [m for m in stage.modules if self.name(m) in self.task.schemes]:
+                self._quantize(stage, modules, following if stream else None)
+        return following if stream else None
+
+    def _choose_factors(self, stage: Stage) -> None:
+        producer, schemes = stage.producer, self.task.schemes
+        if not (self.task.folds and producer and self.tokens):
+            return
+        is_norm = self.original.parameters[producer]["weight"].ndim == 1
+        rewritten = (*stage.modules, *(() if is_norm else (producer,)))
+        if any(self.name(m) not in schemes or self.name(m) in self.task.fixed for m in rewritten):
+            return
+        weights, observed = self._sample(stage), self.observed[stage]
+        rows = stage.producer_rows(weights.shape[1])
+        if self.task.method == "awq":
+            scheme = schemes[self.name(stage.name)]
+            factors = _awq_kernel(scheme)(weights, observed.products, rows)
+        else:
+            factors = jax.jit(balancing_factors)(weights, observed.squares, rows)
+        self._columns |= dict.fromkeys(stage.modules, factors)
+        self._rows[producer] = jnp.ones(rows.max() + 1).at[rows].set(1 / factors)
+
+    def _sample(self, stage: Stage) -> Array:
+        rows = sum(self.model.weights[self.name(module)].rows for module in stage.modules)
+        stride = -(-rows // _SAMPLED_ROWS)
+        tensors = (self.model.weights[self.name(module)] for module in stage.modules)
+        return jnp.concatenate([load(t.take(range(0, t.rows, stride))) for t in tensors])
+
+    def _fold(self, module: str, own: dict[str, Array]) -> dict[str, Array]:
+        """Scale a module's vectors. Matrices are scaled only as far as a later pass needs them."""
+        own, rows = dict(own), self._rows.get(module)
+        for key, values in own.items():
+            if rows is not None and values.ndim == 1:
+                own[key] = values * rows
+                self.results.add_vector(self.name(module), key, own[key])
+        if own["weight"].ndim == 2 and self.task.follows:
+            own["weight"] = self._scaled(module, own["weight"])
+        return own
+
+    def _scaled(self, module: str, weights: Array, start: int = 0) -> Array:
+        if module in self._rows:
+            weights *= self._rows[module][start : start + len(weights), None]
+        return weights * self._columns[module] if module in self._columns else weights
+
+    def _quantize(self, stage: Stage, modules: list[str], following: Pass | None) -> None:
+        factors, feedback = self._columns.get(stage.name), None
+        if following:
+            inputs, observed = self.original.chunks, self.observed
+            feedback = measure_feedback(stage, following, inputs, observed, factors, self.tokens)
+            importance = jnp.diag(feedback.curvature.hessian)
+        else:
+            importance = self.observed[stage].squares / (1 if factors is None else factors**2)
+            importance += jnp.where(importance.any(), 1e-3 * importance.mean(), 1)
+        for module in modules:
+            if module in self._rows or module in self._columns:
+                self.results.mark(self.name(module), "folded")
+            parts = []
+            for start, part in self._parts(module, importance, feedback):
+                parts += [part.dequantize()] if following and module in following.parameters else []
+                undo = partial(self._unscaled, module, start)
+                self.results.add_rows(self.name(module), start, part, undo)
+            if following and parts:
+                following.parameters[module]["weight"] = jnp.concatenate(parts)
+
+    def _unscaled(self, module: str, start: int, weights: Array) -> Array:
+        return weights / self._scaled(module, jnp.ones_like(weights), start)
+
+    def _parts(
+        self, module: str, importance: Array, feedback: Feedback | None
+    ) -> Iterator[tuple[int, Quantized]]:
+        tensor, scheme = self.model.weights[self.name(module)], self.task.schemes[self.name(module)]
+        for start, stop in row_ranges(tensor):
+            weights = self._scaled(module, load(tensor, start, stop), start)
+            if feedback:
+                weights = feedback.target(weights, start)
+            curvature = feedback and feedback.curvature
+            yield start, jax.block_until_ready(_kernel(scheme)(weights, importance, curvature))
+
+
+def _grid(scheme: Scheme, weights: Array) -> dict[str, Any]:
+    block = scheme.block or weights.shape[1]
+    return {"bits": scheme.bits, "block": block, "symmetric": scheme.symmetric}
+
+
+@lru_cache(maxsize=64)
+def _kernel(scheme: Scheme) -> Any:
+    def fit(weights: Array, importance: Array, curvature: Curvature | None) -> Quantized:
+        grids = search(weights, importance, **_grid(scheme, weights), scale_type=scheme.scale_type)
+        return grids if curvature is None else gptq(weights, curvature, grids, scheme.scale_type)
+
+    return fusion.jit(fit, jax.default_backend())
+
+
+@lru_cache(maxsize=64)
+def _awq_kernel(scheme: Scheme) -> Any:
+    def rounded(weights: Array) -> Array:
+        return round_to_nearest(weights, **_grid(scheme, weights), scale_type="f4").dequantize()
+
+    return fusion.jit(partial(awq_factors, rounded=rounded), jax.default_backend())

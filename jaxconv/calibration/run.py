@@ -1,0 +1,74 @@
+"""Calibrating a model for some tasks at once, a layer at a time."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxconv.calibration.layers import Job, calibrate_head, calibrate_layer
+from jaxconv.calibration.results import Calibrated, Results
+from jaxconv.calibration.spool import Spool
+from jaxconv.calibration.taps import Chunks
+from jaxconv.calibration.task import Task
+from jaxconv.calibration.text import whole_step
+from jaxconv.model.model import Model
+from jaxconv.model.parameters import embedded
+
+_CHUNK_TOKENS = 1024
+_STATE = "state"
+
+
+def calibrate(
+    model: Model,
+    tokens: NDArray[np.int32],
+    tasks: Sequence[Task],
+    spool: Spool,
+    progress: Callable[[int, int], None],
+) -> list[Calibrated]:
+    """`spool` must be given the model, the tokens and the tasks."""
+    started, layers = time.perf_counter(), len(model.architecture.layers)
+    done, stream, streams = _resume(spool) if spool.has(_STATE) else _begin(model, tokens, tasks)
+    jobs = [Job(task, Results(model), streams.get(number)) for number, task in enumerate(tasks)]
+    del streams
+    step = whole_step(model, tokens)
+    for index in range(done, layers + 1):
+        progress(index, layers + 1)
+        if index < layers:
+            stream = calibrate_layer(model, index, stream, step, jobs)
+        else:
+            calibrate_head(model, stream, step, jobs)
+        for number, job in enumerate(jobs):
+            spool.save(f"{number}-{index}", job.results.arrays)
+            job.results = Results(model)
+        following = {str(n): np.stack(job.stream) for n, job in enumerate(jobs) if job.stream}
+        spool.save(
+            _STATE, {"done": np.array([index + 1]), "original": np.stack(stream)} | following
+        )
+        del following
+
+    shared = time.perf_counter() - started - sum(job.seconds for job in jobs)
+    outcomes = []
+    for number, job in enumerate(jobs):
+        files = (spool.tensors(f"{number}-{index}") for index in range(layers + 1))
+        saved = {name: tensor for tensors in files for name, tensor in tensors.items()}
+        outcomes.append(Calibrated(job.task, saved, shared + job.seconds, min(done, layers)))
+    return outcomes
+
+
+_State = tuple[int, Chunks, dict[int, Chunks]]
+
+
+def _begin(model: Model, tokens: NDArray[np.int32], tasks: Sequence[Task]) -> _State:
+    count, most = len(tokens), max(_CHUNK_TOKENS // tokens.shape[1], 1)
+    size = max(n for n in range(1, most + 1) if count % n == 0)
+    stream = [embedded(model, ids) for ids in np.split(tokens, count // size)]
+    return 0, stream, {number: stream for number, task in enumerate(tasks) if task.follows}
+
+
+def _resume(spool: Spool) -> _State:
+    arrays = spool.arrays(_STATE)
+    done = int(arrays.pop("done")[0])
+    streams: dict[str, Chunks] = {name: list(map(jnp.asarray, a)) for name, a in arrays.items()}
+    return done, streams.pop("original"), {int(name): s for name, s in streams.items()}

@@ -1,0 +1,72 @@
+"""A scheme in one word: `4,gptq`, `bits=3,block=32,sym` or `recipe.toml`."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxconv.errors import JaxconvError
+from jaxconv.recipe import METHODS, Recipe
+
+Spec = str | Mapping[str, Any]
+
+DEFAULT_SPECS = ("3", "4", "4,block=32", "5", "6", "8", "4,search", "4,gptq")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    label: str
+    options: Mapping[str, Any]
+    """For `convert`."""
+    recipe: Recipe
+
+    def command(self, source: str | Path) -> str:
+        place = f"./{source}" if str(source).startswith("-") else str(source)
+        words = ["jaxconv", "convert", place, "-o", "OUT"]
+        for name, value in self.options.items():
+            flag = name.replace("_", "-")
+            if isinstance(value, bool):
+                words += [f"--{flag}"] if value else [f"--no-{flag}"]
+            else:
+                words += [f"--{flag}", str(value)]
+        return shlex.join(words)
+
+
+def parse_spec(spec: Spec, calib: str | Path | None) -> Candidate:
+    """`calib` is for a scheme that needs text and names none."""
+    pairs = list(map(_option, spec.split(","))) if isinstance(spec, str) else list(spec.items())
+    label = spec if isinstance(spec, str) else ",".join(f"{key}={value}" for key, value in pairs)
+    options = {key.replace("-", "_"): value for key, value in pairs if value is not None}
+    try:
+        if len(dict(pairs)) < len(pairs):
+            raise JaxconvError("it gives an option twice")
+        recipe = _load(options)
+        if calib is not None and recipe.needs_text and not recipe.calib:
+            options["calib"] = str(calib)
+        return Candidate(label, options, _load(options))
+    except JaxconvError as error:
+        raise JaxconvError(f"scheme {label!r}: {str(error).removeprefix('options: ')}") from None
+
+
+def _load(options: Mapping[str, Any]) -> Recipe:
+    own = dict(options)
+    file = own.pop("recipe", None)
+    if not isinstance(file, str | Path | None):
+        raise JaxconvError("`recipe` must be the name of a file")
+    return Recipe.load(file, own)
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if equals:
+        with suppress(ValueError):
+            return key, json.loads(value) if key not in ("calib", "recipe") else value
+        return key, value
+    if key.isdecimal():
+        return "bits", int(key)
+    if key.endswith(".toml"):
+        return "recipe", key
+    return ("method", key) if key in METHODS else (key, True)
