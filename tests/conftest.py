@@ -63,3 +63,10 @@ def hub(unavailable):
             unavailable(f"{name} cannot be downloaded: {error}")
 
     return download
+
+
+@pytest.fixture
+def little_text(monkeypatch):
+    """Calibration on 1,024 tokens."""
+    monkeypatch.setattr("jaxconv.calibration.text.SEQUENCES", 16)
+    monkeypatch.setattr("jaxconv.calibration.text.LENGTH", 64)

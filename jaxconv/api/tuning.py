@@ -69,6 +69,10 @@ def meet_target(source: CheckpointSource, recipe: Recipe, calibrator: Calibrator
     if target is None:
         return recipe
     model = source.model
+    if any(
+        EMBEDDING in choose_schemes(model, replace(recipe, bits=b), ()).matrices for b in _WIDTHS
+    ):
+        recipe = replace(recipe, separate_embed=True)  # or its size would hang on the head's width
     groups = _groups(model)
     sizes: dict[str, Counter[int]] = defaultdict(Counter)
     for bits in _WIDTHS:

@@ -12,13 +12,13 @@ from jax import Array
 from jaxconv.calibration.blocks import Stage
 from jaxconv.calibration.statistics import Observed
 from jaxconv.calibration.taps import Chunks, Pass, output_of
-from jaxconv.errors import JaxconvError
-from jaxconv_kernels.gptq import Curvature, factorize, solve
+from jaxconv.engine.devices import release_memory
+from jaxconv_kernels.gptq import Curvature, factorize, regularize, solve
 from jaxconv_kernels.moments import add_products
 from jaxconv_kernels.products import product
 
 # Correlations measured on a little text are partly chance. Believing them all costs a tenth.
-_LEAST_SHRINKAGE, _MOST_SHRINKAGE = 0.25, 0.9
+_LEAST_SHRINKAGE = 0.25
 _DAMPINGS = (0.005, 0.05, 0.5, 5.0)
 
 
@@ -43,8 +43,11 @@ def measure_feedback(
     observed: Mapping[Stage, Observed],
     factors: Array | None,
     tokens: int,
-) -> Feedback:
-    """`original` is the unquantized block's input. `factors` have been folded into the stage."""
+) -> Feedback | None:
+    """`original` is the unquantized block's input. `factors` have been folded into the stage.
+
+    Gives None if the inputs are not finite.
+    """
     block, own = quantized.block, observed[stage]
     branches = [s for s in block.stages()[: block.stages().index(stage) + 1] if s.is_output]
     branches = (branches if block.adds_to_input else [stage]) if stage.is_output else []
@@ -54,7 +57,7 @@ def measure_feedback(
     for index, seen in enumerate(quantized.values(*names)):
         x, share = seen[stage.name], own.shares[index]
         if stage.is_output:
-            inputs.append(x)
+            inputs.append(x.astype(jnp.bfloat16))
             miss = original[index] - quantized.chunks[index] if block.adds_to_input else 0
             for branch in branches:
                 miss += observed[branch].values[index] - seen[output_of(branch.name)]
@@ -65,14 +68,11 @@ def measure_feedback(
     if inputs:  # nothing that they depend on will change again
         quantized.known[stage.name] = inputs
 
-    shrinkage = min(max(columns / tokens / 2, _LEAST_SHRINKAGE), _MOST_SHRINKAGE)
-    curvature = _factorize(moments, shrinkage, stage)
-    return Feedback(curvature, solve(curvature, misses * (1 - shrinkage)), stage.is_output)
-
-
-def _factorize(moments: Array, shrinkage: float, stage: Stage) -> Curvature:
+    release_memory()
+    shrinkage = max(columns / (columns + tokens / 2), _LEAST_SHRINKAGE)
     for damping in _DAMPINGS:
-        curvature: Curvature = factorize(moments, shrinkage, damping)
+        moments = regularize(moments, shrinkage if damping == _DAMPINGS[0] else 0, damping)
+        curvature = factorize(moments)
         if jnp.isfinite(jnp.diag(curvature.root)).all():
-            return curvature
-    raise JaxconvError(f"the inputs of {stage.name} overflow during calibration")
+            return Feedback(curvature, solve(curvature, misses * (1 - shrinkage)), stage.is_output)
+    return None

@@ -15,7 +15,8 @@ from jaxconv.calibration.results import Results
 from jaxconv.calibration.statistics import Observed
 from jaxconv.calibration.taps import Chunks, Pass
 from jaxconv.calibration.task import Task
-from jaxconv.model.loading import load, row_ranges
+from jaxconv.engine.devices import release_memory
+from jaxconv.model.loading import load, refuse_not_finite, row_ranges
 from jaxconv.model.model import Model
 from jaxconv.scheme import Scheme
 from jaxconv_kernels import fusion
@@ -46,11 +47,14 @@ class Fitting:
         stages, parameters = self.original.block.stages(), self.original.parameters
         for stage in stages:
             self._choose_factors(stage)
-        folded = {module: self._fold(module, own) for module, own in parameters.items()}
-        following = replace(self.original, parameters=folded, chunks=stream or (), known={})
+        following = replace(self.original, parameters={}, chunks=stream or (), known={})
+        following.parameters = {
+            module: self._fold(module, own) for module, own in parameters.items()
+        }
         for stage in stages:
             if modules := [m for m in stage.modules if self.name(m) in self.task.schemes]:
                 self._quantize(stage, modules, following if stream else None)
+                release_memory()
         return following if stream else None
 
     def _choose_factors(self, stage: Stage) -> None:
@@ -98,10 +102,13 @@ class Fitting:
         if following:
             inputs, observed = self.original.chunks, self.observed
             feedback = measure_feedback(stage, following, inputs, observed, factors, self.tokens)
+            if feedback is None:
+                refuse_not_finite(self.model, f"the inputs of {self.name(stage.name)}")
             importance = jnp.diag(feedback.curvature.hessian)
         else:
             importance = self.observed[stage].squares / (1 if factors is None else factors**2)
             importance += jnp.where(importance.any(), 1e-3 * importance.mean(), 1)
+        release_memory()
         for module in modules:
             if module in self._rows or module in self._columns:
                 self.results.mark(self.name(module), "folded")

@@ -34,10 +34,14 @@ class Spool:
         return self._path(name).exists()
 
     def save(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> None:
-        from safetensors.numpy import save
+        from safetensors import SafetensorError
+        from safetensors.numpy import save_file
 
         partial = self._path(name).with_suffix(".partial")
-        partial.write_bytes(save(dict(arrays)))
+        try:
+            save_file(dict(arrays), partial)
+        except SafetensorError as error:
+            raise JaxconvError(f"{partial} cannot be written: {error}") from None
         sync(partial)
         partial.replace(self._path(name))
 

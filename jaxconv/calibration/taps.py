@@ -66,6 +66,6 @@ class _TappedOps(JaxOps):
 def _tap(
     block: Block, names: Sequence[str], parameters: Parameters, x: Array, step: Step, known: Values
 ) -> Values:
-    ops = _TappedOps(parameters, step, values=dict(known))
+    ops = _TappedOps(parameters, step, values={n: v.astype(x.dtype) for n, v in known.items()})
     ops.values[RESULT] = block.run(ops, x)
     return {name: ops.values[name] for name in names}

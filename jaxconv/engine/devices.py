@@ -1,5 +1,6 @@
-"""Choosing the device that kernels run on."""
+"""Choosing the device that kernels run on, and looking after its memory."""
 
+import ctypes
 from typing import Any
 
 import jax
@@ -19,3 +20,9 @@ def find_device(kind: str) -> Any:
     except RuntimeError:
         hint = f"; install jaxconv with its `{_EXTRAS[kind]}` extra" if _EXTRAS[kind] else ""
         raise JaxconvError(f"JAX finds no {kind.upper()}{hint}") from None
+
+
+def release_memory() -> None:
+    """glibc keeps what arrays have freed, in a heap for each thread. That adds up to gigabytes."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

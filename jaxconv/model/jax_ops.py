@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxconv.families.architecture import KEY_NORM, QUERY_NORM, Attention, Experts, Norm
 from jaxconv.model.ops import Function, Ops
+from jaxconv_kernels.fusion import each
 from jaxconv_kernels.products import product
 from jaxconv_kernels.rounding import round_to_nearest
 
@@ -21,7 +22,8 @@ Parameters = dict[str, Any]
 is such a dictionary for one MLP, with a leading axis over the experts."""
 EXPERTS = "experts"
 KeysAndValues = tuple[Array, ...]
-"""Each is [batch, kv_heads, capacity, head_dim]."""
+"""Each is [batch, kv_heads, capacity, head_dim]: float32, or the bits of bfloat16 as uint16, since
+a CPU would convert a whole bfloat16 array to update part of it."""
 
 _FUNCTIONS: dict[Function, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
@@ -106,16 +108,13 @@ class JaxOps:
         keys, values = (_split(x, attention.head_dim).swapaxes(1, 2) for x in (key, value))
         if self.cache is not None:
             keys, values = self.cache = tuple(
-                lax.dynamic_update_slice_in_dim(old, new.astype(old.dtype), self.step.indices[0], 2)
+                lax.dynamic_update_slice_in_dim(old, _cached(new, old), self.step.indices[0], 2)
                 for old, new in zip(self.cache, (keys, values), strict=True)
             )
 
         # The queries of a group go side by side, so that each product is a plain batched one.
         queries = _split(query, attention.head_dim).swapaxes(1, 2)
         queries = queries.reshape(batch, attention.kv_heads, -1, attention.head_dim)
-        scores = product("bktd,bksd->bkts", queries, keys) * attention.head_dim**-0.5
-        if attention.soft_cap:
-            scores = jnp.tanh(scores / attention.soft_cap) * attention.soft_cap
         slots = jnp.arange(keys.shape[2])
         distance = self.step.indices[:, None] - slots
         visible = (distance >= 0) | (slots < self.step.prefix)
@@ -124,10 +123,17 @@ class JaxOps:
         bias = jnp.where(visible, 0, -jnp.inf)
         if attention.rope is None:
             slopes = jnp.array(attention.alibi_slopes())[:, None, None]
-            bias = (bias - slopes * distance).reshape(scores.shape[1:])
+            bias = (bias - slopes * distance).reshape(attention.kv_heads, -1, len(slots))
         else:
             bias = jnp.tile(bias, (attention.heads // attention.kv_heads, 1))
-        mixed = product("bkts,bksd->bktd", jax.nn.softmax(scores + bias), values)
+
+        def mix(queries: Array, keys: Array, values: Array) -> Array:
+            scores = product("ktd,ksd->kts", queries, _floats(keys)) * attention.head_dim**-0.5
+            if attention.soft_cap:
+                scores = jnp.tanh(scores / attention.soft_cap) * attention.soft_cap
+            return product("kts,ksd->ktd", jax.nn.softmax(scores + bias), _floats(values))
+
+        mixed = each(mix, queries, keys, values)
         return mixed.reshape(batch, attention.heads, tokens, -1).swapaxes(1, 2).reshape(query.shape)
 
     def experts(
@@ -156,6 +162,18 @@ def route(scores: Array, experts: Experts) -> tuple[Array, Array]:
     """The weights and the numbers of each token's experts."""
     weights, chosen = lax.top_k(jax.nn.softmax(scores), experts.chosen)
     return weights / weights.sum(-1, keepdims=True) if experts.normalize else weights, chosen
+
+
+def _cached(new: Array, cache: Array) -> Array:
+    if cache.dtype == jnp.float32:
+        return new
+    return lax.bitcast_convert_type(new.astype(jnp.bfloat16), cache.dtype)
+
+
+def _floats(cached: Array) -> Array:
+    if cached.dtype == jnp.float32:
+        return cached
+    return lax.bitcast_convert_type(cached.astype(jnp.uint32) << 16, jnp.float32)
 
 
 def _biased(x: Array, parameters: dict[str, Array]) -> Array:

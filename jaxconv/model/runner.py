@@ -57,7 +57,8 @@ class Runner:
     def cache(self, batch: int, capacity: int) -> Cache:
         heads = (layer.attention for layer in self._architecture.layers)
         shapes = ((batch, each.kv_heads, capacity, each.head_dim) for each in heads)
-        return Cache([(jnp.zeros(s, self._dtype), jnp.zeros(s, self._dtype)) for s in shapes])
+        dtype = "uint16" if self._dtype == "bfloat16" else "float32"
+        return Cache([(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for shape in shapes])
 
     def logits(self, tokens: ArrayLike, cache: Cache | None = None) -> NDArray[np.float32]:
         """[batch, tokens, vocabulary] for [batch, tokens], which are added to the cache."""

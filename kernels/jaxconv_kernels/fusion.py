@@ -21,6 +21,16 @@ def materialize(values: Tree) -> Tree:
     return stored
 
 
+def each(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """`jax.vmap`, but a loop on a CPU, where one item's temporary values then stay in its caches."""
+    result: jax.Array = lax.platform_dependent(
+        *arrays,
+        cpu=lambda *given: lax.map(lambda item: function(*item), given),
+        default=jax.vmap(function),
+    )
+    return result
+
+
 def jit(function: Callable[..., Any], platform: str, *, one_core: bool = False) -> Any:
     """`jax.jit`, keeping barriers on a CPU, where XLA otherwise drops them before it fuses.
 

@@ -5,6 +5,7 @@ one column of all rows is one vector.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -30,15 +31,26 @@ class Curvature:
     """Lower triangular. `root.T @ root` is the Hessian in that order."""
 
 
-@jax.jit
-def factorize(moments: jax.Array, shrinkage: float, damping: float) -> Curvature:
-    """`root` is not finite if it fails. `shrinkage` is the share taken off the correlations."""
+@partial(jax.jit, donate_argnums=0)
+def regularize(moments: jax.Array, shrinkage: float, damping: float) -> jax.Array:
+    """Takes a share off the correlations, and adds a share of the mean square to each square."""
     squares = jnp.diag(moments)
     raised = squares + damping * jnp.where(squares.any(), squares.mean(), 1)
-    hessian = jnp.where(jnp.eye(len(squares), dtype=bool), raised, moments * (1 - shrinkage))
-    rising = jnp.argsort(squares)
-    lower = lax.linalg.cholesky(hessian[rising][:, rising], symmetrize_input=False)
-    return Curvature(hessian, rising[::-1], lower[::-1, ::-1].T)
+    raised = lax.optimization_barrier(raised)
+    return jnp.where(jnp.eye(len(squares), dtype=bool), raised, moments * (1 - shrinkage))
+
+
+def factorize(hessian: jax.Array) -> Curvature:
+    """`root` is not finite if it fails. The steps are apart, so that two copies exist at most."""
+    rising = jnp.argsort(jnp.diag(hessian))
+    root = _flipped(_cholesky(_reordered(hessian, rising).block_until_ready()).block_until_ready())
+    return Curvature(hessian, rising[::-1], root)
+
+
+_reordered = jax.jit(lambda matrix, order: lax.map(lambda row: matrix[row][order], order))
+# LAPACK sees a transposed matrix, which for a symmetric one spares a copy on each side.
+_cholesky = jax.jit(lambda m: lax.linalg.cholesky(m.T, symmetrize_input=False).T, donate_argnums=0)
+_flipped = jax.jit(lambda matrix: matrix[::-1, ::-1])
 
 
 @jax.jit
