@@ -68,11 +68,11 @@ def test_the_python_page_runs(llama, out):
     assert names["tokens"].shape == (2, 8)
 
 
-def test_the_documented_commands_and_recipe_run(llama, tmp_path, monkeypatch):
+def test_the_documented_commands_and_recipe_run(llama, tmp_path, monkeypatch, little_text):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.stdin", io.StringIO())
     Path("SOURCE").symlink_to(llama.folder)
-    for page in ("command-line", "mnn", "llmexport"):
+    for page in ("command-line", "mnn", "llmexport", "methods", "compare"):
         for line in "".join(blocks(f"docs/{page}.md", "sh")).replace("PATH", "OUT").splitlines():
             assert run(shlex.split(line)[1:]) == 0, line
     Path("recipe.toml").write_text(*blocks("docs/schemes.md", "toml"))

@@ -94,7 +94,7 @@ def meet_target(source: CheckpointSource, recipe: Recipe, calibrator: Calibrator
     }
     measured: dict[str, float] = defaultdict(float)
     for pattern, group in {group_of(module): group for module, group in groups.items()}.items():
-        measured[group] += calibrator.sensitivities[pattern]
+        measured[group] += calibrator.sensitivities(recipe.calibrated)[pattern]
     widths = allocate(choices, measured, budget)
     chosen = {group_of(m): widths[g] for m, g in groups.items() if len(choices[g]) > 1}
     usual = _most_common(chosen.values())

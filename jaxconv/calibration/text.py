@@ -75,7 +75,10 @@ def file_tokens(path: Path, tokenizer: Tokenizer) -> Tokens:
     ids = list(islice(chain.from_iterable(encoded), SEQUENCES * LENGTH))
     if len(ids) < LENGTH:
         raise JaxconvError(f"{path} has {len(ids)} tokens, and calibration needs {LENGTH} or more")
-    return np.array(ids[: len(ids) // LENGTH * LENGTH], np.int32).reshape(-1, LENGTH)
+    tokens = np.array(ids[: len(ids) // LENGTH * LENGTH], np.int32).reshape(-1, LENGTH)
+    # Some models behave quite differently in a sequence that lacks its usual start.
+    tokens[:, : len(tokenizer.prefix_ids)] = tokenizer.prefix_ids
+    return tokens
 
 
 def _records(path: Path, text: str, tokenizer: Tokenizer) -> Iterator[str]:

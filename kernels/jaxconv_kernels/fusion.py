@@ -22,7 +22,7 @@ def materialize(values: Tree) -> Tree:
 
 
 def each(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
-    """`jax.vmap`, but a loop on a CPU, where one item's temporary values then stay in its caches."""
+    """`jax.vmap`, but a loop on a CPU, where one item's temporary values fit its caches."""
     result: jax.Array = lax.platform_dependent(
         *arrays,
         cpu=lambda *given: lax.map(lambda item: function(*item), given),

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 import transformers
@@ -61,6 +62,12 @@ def test_bad_records_are_named(opened, tmp_path, data, message):
     (tmp_path / "text.jsonl").write_text(data)
     with pytest.raises(JaxconvError, match=message):
         text.file_tokens(tmp_path / "text.jsonl", opened.tokenizer)
+
+
+def test_every_sequence_starts_with_the_prefix(opened, tmp_path):
+    (tmp_path / "t.txt").write_text(PROSE)
+    tokens = text.file_tokens(tmp_path / "t.txt", replace(opened.tokenizer, prefix_ids=(1,)))
+    assert (tokens[:, 0] == 1).all() and (tokens == 1).sum() == len(tokens) > 1
 
 
 def test_a_long_file_is_drawn_from_throughout(opened, library, tmp_path):
