@@ -20,7 +20,10 @@ def main() -> None:
         sources = {dtype: checkpoints.generate("SmolLM2-1.7B", work, dtype) for dtype in dict(JOBS)}
 
         def convert(name: str, source: Path, flags: str) -> harness.Timing:
-            timing = harness.measure(harness.jaxconv(source, output, *flags.split()), output)
+            command = harness.jaxconv(source, output, *flags.split())
+            # A virtual machine is slow to supply pages that it has not just used.
+            harness.measure(command, output)
+            timing = harness.measure(command, output)
             moved[name] = harness.folder_bytes(source) + harness.folder_bytes(output)
             return timing
 

@@ -94,7 +94,10 @@ def meet_target(source: CheckpointSource, recipe: Recipe, calibrator: Calibrator
     }
     measured: dict[str, float] = defaultdict(float)
     for pattern, group in {group_of(module): group for module, group in groups.items()}.items():
-        measured[group] += calibrator.sensitivities(recipe.calibrated)[pattern]
+        measured[group] += calibrator.sensitivities[pattern]
+    if recipe.calibrated:
+        # Calibration gains most where rounding is worst. Take the root of each loss per byte.
+        measured = {g: math.sqrt(loss * sizes[g][8]) for g, loss in measured.items()}
     widths = allocate(choices, measured, budget)
     chosen = {group_of(m): widths[g] for m, g in groups.items() if len(choices[g]) > 1}
     usual = _most_common(chosen.values())

@@ -34,7 +34,6 @@ class Calibrator:
     ) -> None:
         """Without a `file`, the model samples its own text."""
         self.sampling_seconds = self.sensitivity_seconds = 0.0
-        self._sensitivities: dict[bool, dict[str, float]] = {}
         self._model, self._tokenizer, self._root = model, tokenizer, spool
         self._given = None if file is None else text.file_tokens(file, tokenizer)
         self._device = find_device(device)
@@ -52,17 +51,16 @@ class Calibrator:
             self.sampling_seconds = time.perf_counter() - started
         return self._spool.arrays(_TOKENS)[_TOKENS]
 
-    def sensitivities(self, calibrated: bool) -> dict[str, float]:
-        if calibrated not in self._sensitivities:
-            tokens, started = self.tokens, time.perf_counter()
-            with jax.default_device(self._device):
-                progress = partial(self._progress, "Measuring sensitivity")
-                found = sensitivity.sensitivities(self._model, tokens, calibrated, progress)
-            if not sum(found.values()) < float("inf"):
-                refuse_not_finite(self._model, "the model's activations")
-            self._sensitivities[calibrated] = found
-            self.sensitivity_seconds = time.perf_counter() - started
-        return self._sensitivities[calibrated]
+    @cached_property
+    def sensitivities(self) -> dict[str, float]:
+        tokens, started = self.tokens, time.perf_counter()
+        with jax.default_device(self._device):
+            progress = partial(self._progress, "Measuring sensitivity")
+            found = sensitivity.sensitivities(self._model, tokens, progress)
+        if not sum(found.values()) < float("inf"):
+            refuse_not_finite(self._model, "the model's activations")
+        self.sensitivity_seconds = time.perf_counter() - started
+        return found
 
     def calibrate(self, tasks: Sequence[Task]) -> list[Calibrated]:
         if not tasks:

@@ -23,7 +23,8 @@ from jaxconv.model.loading import row_ranges
 from jaxconv.model.model import Model
 from jaxconv.model.parameters import embedded, head_parameters, layer_parameters
 from jaxconv.model.runner import Runner, whole_layer
-from jaxconv_kernels.errors import rounding_effect
+from jaxconv_kernels.errors import rounding_errors
+from jaxconv_kernels.products import product
 from jaxconv_kernels.sampling import draw
 
 REFERENCE_BITS = 4
@@ -37,9 +38,9 @@ def group_of(module: str) -> str:
 
 
 def sensitivities(
-    model: Model, tokens: Tokens, calibrated: bool, progress: Callable[[int, int], None]
+    model: Model, tokens: Tokens, progress: Callable[[int, int], None]
 ) -> dict[str, float]:
-    """By group, in nats a token at `REFERENCE_BITS`, for plain rounding or `calibrated`."""
+    """By group, in nats a token at `REFERENCE_BITS`."""
     layers, tokens = model.architecture.layers, tokens[:_SEQUENCES]
     step, found = whole_step(model, tokens), defaultdict[str, float](float)
     streams = [[embedded(model, ids[None]) for ids in tokens]]
@@ -51,24 +52,20 @@ def sensitivities(
 
     slopes = []
     for seed, x in enumerate(streams.pop()):
-        slope, squares = _from_head(model, calibrated, x, step, seed)
+        slope, squares = _from_head(model, x, step, seed)
         slopes.append(slope)
         found[parts.HEAD] += squares
     for index, layer in reversed(list(enumerate(layers))):
         progress(4 * len(layers) - 3 * (index + 1), 4 * len(layers))
         parameters = layer_parameters(model, index)
         for number, x in enumerate(streams.pop()):
-            slopes[number], named = _backward(
-                layer, calibrated, parameters, x, step, slopes[number]
-            )
+            slopes[number], named = _backward(layer, parameters, x, step, slopes[number])
             for module, value in named.items():
                 found[group_of(parts.layer_scope(index) + module)] += float(value)
     return {group: value / 2 / tokens.size for group, value in found.items()}
 
 
-def _from_head(
-    model: Model, calibrated: bool, x: Array, step: Step, seed: int
-) -> tuple[Array, float]:
+def _from_head(model: Model, x: Array, step: Step, seed: int) -> tuple[Array, float]:
     logits = Runner(model, stream=True).scores(x)
     drawn = draw(logits, np.random.default_rng(seed).random(x.shape[:-1], np.float32), 1.0)
     slopes = jax.nn.softmax(logits) - jax.nn.one_hot(drawn, logits.shape[-1])
@@ -76,24 +73,19 @@ def _from_head(
     total, squares = jnp.zeros_like(x), 0.0
     for start, stop in row_ranges(model.weights[parts.HEAD]):
         parameters = head_parameters(model, start, stop)
-        slope, named = _backward(outer, calibrated, parameters, x, step, slopes[..., start:stop])
+        slope, named = _backward(outer, parameters, x, step, slopes[..., start:stop])
         total, squares = total + slope, squares + float(named[parts.HEAD])
     return total, squares
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=0)
 def _backward(
-    part: Layer | Architecture,
-    calibrated: bool,
-    parameters: Parameters,
-    x: Array,
-    step: Step,
-    slope: Array,
+    part: Layer | Architecture, parameters: Parameters, x: Array, step: Step, slope: Array
 ) -> tuple[Array, dict[str, Array]]:
     """The slope at the input, and each matrix's sum of squared effects."""
 
     def run(x: Array, meters: dict[str, Array]) -> Array:
-        ops = _MeteredOps(parameters, step, meters=meters, calibrated=calibrated)
+        ops = _MeteredOps(parameters, step, meters=meters)
         if isinstance(part, Layer):
             return forward.decoder_layer(ops, part, x)
         return forward.logits(ops, part, x)
@@ -107,11 +99,10 @@ def _backward(
 @dataclass(kw_only=True)
 class _MeteredOps(JaxOps):
     meters: dict[str, Array]
-    calibrated: bool
 
     def linear(self, x: Array, module: str) -> Array:
-        weights = self.parameters[module]["weight"]
-        change = rounding_effect(lax.stop_gradient(x), weights, REFERENCE_BITS, self.calibrated)
+        errors = rounding_errors(self.parameters[module]["weight"], REFERENCE_BITS)
+        change = product("bti,oi->bto", lax.stop_gradient(x), errors)
         metered: Array = _metered(super().linear(x, module), change, self.meters[module])
         return metered
 

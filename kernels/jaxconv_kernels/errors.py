@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxconv_kernels.products import product
 from jaxconv_kernels.ranges import extremes
 from jaxconv_kernels.rounding import round_to_nearest
 
@@ -36,20 +35,11 @@ def squared_error(stored: jax.Array, source: jax.Array) -> jax.Array:
     return jnp.stack([jnp.square(stored - source).sum(), jnp.square(source).sum()])
 
 
-def rounding_effect(x: jax.Array, weights: jax.Array, bits: int, calibrated: bool) -> jax.Array:
-    """What rounding in blocks of the usual length adds to a layer's output, for [batch, tokens, _].
-
-    Calibration is imitated by its two main effects: little error is left along the mean input, and
-    less in columns with large inputs.
-    """
-    if calibrated:
-        x -= x[:, 1:].mean((0, 1))  # the first token is often huge
-        squares = jnp.square(x[:, 1:]).mean((0, 1))
-        factors = (squares + 1e-2 * squares.mean() + 1e-30) ** 0.25
-        x, weights = x / factors, weights * factors
+def rounding_errors(weights: jax.Array, bits: int) -> jax.Array:
+    """What rounding in blocks of the usual length adds to float32 [rows, columns]."""
     block = next((size for size in (64, 32) if weights.shape[1] % size == 0), weights.shape[1])
     rounded = round_to_nearest(weights, bits=bits, block=block, symmetric=False, scale_type="f4")
-    return product("bti,oi->bto", x, rounded.dequantize() - weights)
+    return rounded.dequantize() - weights
 
 
 def sign_agreement(stored: jax.Array, source: jax.Array) -> jax.Array:

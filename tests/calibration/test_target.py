@@ -20,7 +20,7 @@ def test_sensitivity_predicts_the_divergence_in_transformers(tmp_path):
         Tiny.build("llama", tmp_path),
         np.random.default_rng(0).integers(0, 512, (16, 64)),
     )
-    found = sensitivities(open_source(tmp_path, None, ()).model, tokens, False, lambda *_: None)
+    found = sensitivities(open_source(tmp_path, None, ()).model, tokens, lambda *_: None)
     assert len(found) == 15
     source = tiny.model(torch.tensor(tokens)).logits.log_softmax(-1)
     for module in (
