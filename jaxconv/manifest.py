@@ -1,5 +1,6 @@
 """`jaxconv.json`: where an output came from, how it was made, and which files are ours."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,18 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     path = folder / MANIFEST
     if not path.exists():
         return None
-    manifest = read_settings(path)
+    return check_manifest(path, read_settings(path))
+
+
+def parse_manifest(path: Path, text: str | bytes) -> dict[str, Any]:
+    """One that the file at `path` carries."""
+    try:
+        return check_manifest(path, json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        raise JaxconvError(f"{path} has a damaged record of how it was made") from None
+
+
+def check_manifest(path: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     match manifest:
         case {"format_version": int(version)} if version > FORMAT_VERSION:
             raise JaxconvError(f"{path} has format version {version}; upgrade jaxconv to read it")

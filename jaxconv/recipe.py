@@ -18,6 +18,19 @@ DEFAULT_BLOCK = 64
 _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32)
 _CHOICES = {"bits": _WIDTHS, "head_bits": _WIDTHS, "embed_bits": (4, 8, 16), "scale_bits": (16, 32)}
 METHODS = ("rtn", "hqq", "search", "awq", "gptq")
+GGUF_TYPES = (
+    "f32",
+    "f16",
+    "bf16",
+    "q8_0",
+    "q6_k",
+    "q5_k_m",
+    "q5_1",
+    "q5_0",
+    "q4_k_m",
+    "q4_1",
+    "q4_0",
+)
 _SWITCHES = ("sym", "separate_embed")
 
 
@@ -66,6 +79,9 @@ class Recipe:
     method: str | None = None
     calib: str | None = None
     target_bpw: float | None = None
+    type: str | None = None
+    sm: int | None = None
+    tp: int | None = None
     rules: tuple[Rule, ...] = ()
 
     @classmethod
@@ -77,9 +93,11 @@ class Recipe:
             recipe = cls.parse(read_toml(Path(given).expanduser()), str(given))
         else:
             recipe = cls.parse(given or {}, "recipe")
-        recipe = replace(recipe, **check_options(_given(options), _OPTIONS, "options"))
+        recipe = replace(recipe, **check_options(_given(options), OPTIONS, "options"))
         if recipe.calib and not recipe.needs_text:
             raise JaxconvError("`calib` is for the methods search, awq and gptq, or `target_bpw`")
+        if recipe.type and recipe.bits:
+            raise JaxconvError("`type` sets the widths; drop `bits`")
         if recipe.target_bpw and recipe.bits:
             raise JaxconvError("`target_bpw` chooses the widths; drop `bits`")
         return recipe
@@ -93,11 +111,11 @@ class Recipe:
         rules = tuple(
             _parse_rule(table, f"{where}, rule {number}") for number, table in enumerate(tables, 1)
         )
-        return cls(**check_options(options, (*_OPTIONS, "rule"), where), rules=rules)
+        return cls(**check_options(options, (*OPTIONS, "rule"), where), rules=rules)
 
     def document(self) -> dict[str, Any]:
         """What `parse` reads back."""
-        options = _given({name: getattr(self, name) for name in _OPTIONS})
+        options = _given({name: getattr(self, name) for name in OPTIONS})
         rules = [{"match": rule.match, **_given(asdict(rule.settings))} for rule in self.rules]
         return options | ({"rule": rules} if rules else {})
 
@@ -133,7 +151,7 @@ class Recipe:
         return start
 
 
-_OPTIONS = tuple(field.name for field in fields(Recipe) if field.name != "rules")
+OPTIONS = tuple(field.name for field in fields(Recipe) if field.name != "rules")
 
 
 def check_options(options: Mapping[str, Any], known: Collection[str], where: str) -> dict[str, Any]:
@@ -152,6 +170,11 @@ def check_options(options: Mapping[str, Any], known: Collection[str], where: str
             valid, wanted = value in ("3.6", "3.4"), "3.6 or 3.4"
         elif name == "method":
             valid, wanted = value in METHODS, "one of " + ", ".join(METHODS)
+        elif name == "type":
+            value = value.lower() if isinstance(value, str) else value
+            valid, wanted = value in GGUF_TYPES, "one of " + ", ".join(GGUF_TYPES)
+        elif name in ("sm", "tp"):
+            valid, wanted = type(value) is int and value > 0, "a positive whole number"
         elif name == "calib":
             value = str(value) if isinstance(value, Path) else value
             valid, wanted = isinstance(value, str) and value != "", "the name of a file"

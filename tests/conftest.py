@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.models import Tiny
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):

@@ -5,21 +5,22 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from jaxconv.api.order import Order
 from jaxconv.engine.amending import amending
 from jaxconv.engine.staging import check_destination, staged
 from jaxconv.errors import JaxconvError
 from jaxconv.manifest import MANIFEST, new_manifest, read_manifest, with_adapters
 from jaxconv.recipe import Recipe
 from jaxconv.reports import Conversion, bits_per_weight
-from jaxconv.sources.lora import Request
 from jaxconv.targets.mnn.lora.existing import FolderHost
 from jaxconv.targets.mnn.lora.files import is_our_adapter
 from jaxconv.targets.mnn.lora.plan import plan_graphs
 from jaxconv.targets.mnn.names import CONFIG_FILE
-from jaxconv.targets.mnn.reader import MnnFolder
+from jaxconv.targets.mnn.reader import MnnFolder, model_folder
 
 Documents = Mapping[str, Callable[[], bytes]]
 Records = Sequence[dict[str, Any]]
@@ -28,14 +29,13 @@ Records = Sequence[dict[str, Any]]
 _LINKED_FROM_BYTES = 2**24
 
 
-def add_adapters(
-    source: Path, output: Path, requests: Sequence[Request], dry_run: bool, force: bool
-) -> Conversion:
+def add_adapters(order: Order, dry_run: bool) -> Conversion:
     started = time.perf_counter()
+    source, output, force = model_folder(order.source), order.output, order.force
     folder, manifest = MnnFolder.open(source), read_manifest(source)
     tensors = [stored.info for stored in folder.contents()]
     host = FolderHost(folder, manifest or {})
-    graphs = plan_graphs(requests, host, [folder.graph_file, folder.weight_file])
+    graphs = plan_graphs(order.split, host, [folder.graph_file, folder.weight_file])
     documents, size = graphs.documents(host.graph), graphs.size
 
     if output.exists() and output.samefile(source):
@@ -81,12 +81,13 @@ def _add_to_copy(
     present = {p.name for p in source.iterdir() if p.is_file() and not p.name.startswith(".")}
     kept = sorted(present - {MANIFEST, *documents})
     files = [*kept, *documents, MANIFEST]
-    check_destination(output, files, source, force)
+    check = partial(check_destination, output, files, source, force)
+    check()
     if dry_run:
         return
     earlier = read_manifest(source) or new_manifest("mnn", str(source), None, Recipe(), [])
     manifest = with_adapters(earlier | {"files": kept}, records)
-    with staged(output, files, source, force, manifest, size) as new:
+    with staged(output, check, manifest, size) as new:
         for file in kept:
             _link_or_copy((source / file).resolve(), new / file)
         for file, render in documents.items():

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxconv.errors import JaxconvError, explaining_os_errors
-from jaxconv.targets.mnn.reader import MnnFolder, model_folder
 from jaxconv.targets.mnn.runtime import Runtime
+from jaxconv.targets.outputs import open_runnable
 
 MAX_TOKENS = 512
 
@@ -18,20 +18,19 @@ class Conversation:
         self, output: str | Path, *, greedy: bool = False, lora: str | None = None
     ) -> None:
         """`lora` names a split adapter in the folder."""
-        folder = model_folder(output)
-        if not MnnFolder.is_at(folder):
-            raise JaxconvError(f"{output} is not an MNN folder; `jaxconv convert` makes one")
-        MnnFolder.open(folder).contents()  # the runtime crashes on files that are cut off
-        self._runtime = Runtime(folder, {"sampler_type": "greedy"} if greedy else None)
-        if lora is not None:
-            self._runtime = self._runtime.with_adapter(lora)
+        opened = open_runnable(output)
+        if lora is not None and opened.format != "mnn":
+            raise JaxconvError(f"{output} is {opened.format}, and only mnn has split adapters")
+        self._speaker = opened.speaker(greedy=greedy)
+        if lora is not None and isinstance(self._speaker, Runtime):
+            self._speaker = self._speaker.with_adapter(lora)
         self.messages: list[dict[str, str]] = []
 
     def stream(self, prompt: str, *, max_tokens: int = MAX_TOKENS) -> Iterator[str]:
         """The reply, piece by piece."""
         turn = [{"role": "user", "content": prompt}]
         reply = ""
-        for piece in self._runtime.reply([*self.messages, *turn], max_tokens):
+        for piece in self._speaker.reply([*self.messages, *turn], max_tokens):
             reply += piece
             yield piece
         self.messages += [*turn, {"role": "assistant", "content": reply}]

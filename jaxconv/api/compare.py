@@ -3,24 +3,23 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import jax
 
-from jaxconv.api.planning import plan_source, until_it_fits
-from jaxconv.api.source import CheckpointSource, open_source
-from jaxconv.api.tuning import meet_target, needing_model, open_calibrator, task_for
-from jaxconv.calibration.results import Calibrated
+from jaxconv.api.planning import Draft
+from jaxconv.api.source import open_source
+from jaxconv.api.tuning import needing_model, open_calibrator, tune
 from jaxconv.calibration.spool import temporary_spool
 from jaxconv.comparison import measuring
 from jaxconv.comparison.report import check_report, write_report
 from jaxconv.comparison.specs import DEFAULT_SPECS, Candidate, Spec, parse_spec
-from jaxconv.engine.devices import find_device
+from jaxconv.engine.devices import find_devices
 from jaxconv.engine.run import Progress, rehearse
+from jaxconv.engine.threads import Threads
 from jaxconv.errors import JaxconvError, explaining_os_errors
-from jaxconv.recipe import Recipe
 from jaxconv.reports import Comparison, SchemeResult, bits_per_weight
 from jaxconv.targets.codes import stored_view
 
@@ -47,24 +46,24 @@ def compare(
     if report is not None:
         check_report(Path(report).expanduser(), force)
     opened = needing_model(open_source(source, None, ()))
-    for candidate in candidates:  # so that no scheme is refused after a long wait
-        plan_source(opened, candidate.recipe, (), ())
+    drafts = [Draft(opened, candidate.target, candidate.recipe) for candidate in candidates]
+    for draft in drafts:  # so that no scheme is refused after a long wait
+        assert draft.planned
     windows = measuring.windows(opened.model, opened.tokenizer, text)
     tell = progress or (lambda label, done, total: None)
 
-    with ExitStack() as spools, jax.default_device(find_device(device)):
-        recipes = [candidate.recipe for candidate in candidates]
-        prepared = dict(_prepare(opened, recipes, spools, device, progress))
+    with ExitStack() as spools, jax.default_device(find_devices(device)[0]):
+        tuned = dict(_tuned(drafts, spools, device, progress))
         rows, models = [], []
         for number, candidate in enumerate(candidates):
             tell("Converting", number, len(candidates))
-            ready, started = prepared[number], time.perf_counter()
-            replan = partial(plan_source, opened, ready.recipe, (), calibrated=ready.calibrated)
-            planned = until_it_fits(replan(()), replan, partial(rehearse, device=device))
-            seconds = ready.seconds + time.perf_counter() - started
+            (draft, seconds), started = tuned[number], time.perf_counter()
+            while overflowed := rehearse(draft.planned.plan, Threads(device)):
+                draft = draft.widening(overflowed)
+            planned, seconds = draft.planned, seconds + time.perf_counter() - started
             assert planned.written
             models.append(stored_view(*planned.written))
-            total, errors = measuring.weight_errors(planned.written, models[-1], ready.calibrated)
+            total, errors = measuring.weight_errors(planned.written, models[-1], draft.calibrated)
             rows.append(
                 partial(
                     SchemeResult,
@@ -86,37 +85,20 @@ def compare(
     return comparison
 
 
-@dataclass(frozen=True)
-class _Prepared:
-    recipe: Recipe
-    calibrated: Calibrated | None = None
-    seconds: float = 0.0
-    """What this scheme's calibration would take alone."""
-
-
-def _prepare(
-    source: CheckpointSource,
-    recipes: Sequence[Recipe],
-    spools: ExitStack,
-    device: str,
-    progress: Progress | None,
-) -> Iterator[tuple[int, _Prepared]]:
-    """Schemes with the same text are calibrated in one run."""
-    yield from ((n, _Prepared(r)) for n, r in enumerate(recipes) if not r.needs_text)
-    for calib in dict.fromkeys(recipe.calib for recipe in recipes if recipe.needs_text):
-        spool = spools.enter_context(temporary_spool())
-        calibrator = open_calibrator(source, Recipe(calib=calib), spool, device, progress)
-        numbers = [n for n, r in enumerate(recipes) if r.needs_text and r.calib == calib]
-        fitted = {n: meet_target(source, recipes[n], calibrator) for n in numbers}
-        tasks = {n: task for n in numbers if (task := task_for(source.model, fitted[n]))}
-        outcomes = dict(zip(tasks, calibrator.calibrate(list(tasks.values())), strict=True))
-        for number in numbers:
+def _tuned(
+    drafts: Sequence[Draft], spools: ExitStack, device: str, progress: Progress | None
+) -> Iterator[tuple[int, tuple[Draft, float]]]:
+    """Each with the time that its calibration would take alone. Those of one text share a run."""
+    waiting = {n: draft for n, draft in enumerate(drafts) if draft.recipe.needs_text}
+    yield from ((n, (draft, 0.0)) for n, draft in enumerate(drafts) if n not in waiting)
+    for calib in dict.fromkeys(draft.recipe.calib for draft in waiting.values()):
+        spool, source = spools.enter_context(temporary_spool()), needing_model(drafts[0].source)
+        calibrator = open_calibrator(source, calib, spool, device, progress)
+        own = {n: draft for n, draft in waiting.items() if draft.recipe.calib == calib}
+        for number, tuned in zip(own, tune(list(own.values()), calibrator), strict=True):
             seconds = calibrator.sampling_seconds
-            seconds += calibrator.sensitivity_seconds if recipes[number].target_bpw else 0
-            if outcome := outcomes.get(number):
-                yield number, _Prepared(fitted[number], outcome, seconds + outcome.seconds)
-            else:
-                yield number, _Prepared(fitted[number], None, seconds)
+            seconds += calibrator.sensitivity_seconds if own[number].recipe.target_bpw else 0
+            yield number, (tuned, seconds + (tuned.calibrated.seconds if tuned.calibrated else 0))
 
 
 def _check_texts(

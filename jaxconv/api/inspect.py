@@ -3,25 +3,26 @@
 from pathlib import Path
 
 from jaxconv.errors import explaining_os_errors
-from jaxconv.manifest import read_manifest
 from jaxconv.reports import Inspection, TensorInfo, bits_per_weight
-from jaxconv.sources.gguf import is_gguf
+from jaxconv.sources.gguf import is_gguf, is_gguf_source
 from jaxconv.sources.locate import open_checkpoint
 from jaxconv.sources.safetensors import read_safetensors
-from jaxconv.targets.mnn.reader import MnnFolder, model_folder
+from jaxconv.targets.mnn.reader import model_folder
+from jaxconv.targets.outputs import open_output
 
 
 @explaining_os_errors()
 def inspect(path: str | Path) -> Inspection:
     """List the tensors of a source or an output. Only headers are read."""
-    place, manifest = model_folder(path), None
-    if MnnFolder.is_at(place):
-        kind, manifest = "mnn", read_manifest(place)
-        # Several operators can read one record.
-        records: dict[object, TensorInfo] = {}
-        for found in MnnFolder.open(place).contents():
-            records.setdefault((found.info.file, found.info.offset), found.info)
-        tensors = list(records.values())
+    place, output, manifest = model_folder(path), open_output(path), None
+    # Somebody else's GGUF file is shown as a conversion would see it, if one can.
+    if output and (output.manifest or not is_gguf_source(place)):
+        place, kind, tensors, manifest = (
+            output.path,
+            output.format,
+            output.tensors(),
+            output.manifest,
+        )
     else:
         if place.is_file() and not is_gguf(place):
             stored = read_safetensors(place)

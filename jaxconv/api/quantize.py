@@ -42,7 +42,7 @@ def quantize(
     if invalid:
         raise JaxconvError("the array holds a NaN or an infinity")
     if overflows:
-        raise JaxconvError(f"the array needs a scale too large for {scheme.scale_type}")
+        raise JaxconvError(f"the array needs a scale too large for {scheme.float_type}")
     return result
 
 
@@ -54,7 +54,7 @@ def _kernel(scheme: Scheme, platform: str) -> _Kernel:
             bits=scheme.bits,
             block=scheme.block or weights.shape[-1],
             symmetric=scheme.symmetric,
-            scale_type=scheme.scale_type,
+            scale_type=scheme.float_type,
         )
         return result, quantized_faults(result)
 

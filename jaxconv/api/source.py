@@ -9,26 +9,17 @@ from jaxconv.errors import JaxconvError
 from jaxconv.families.registry import identify
 from jaxconv.manifest import read_manifest
 from jaxconv.model.binding import bind
-from jaxconv.model.checkpoint import Checkpoint
-from jaxconv.model.model import Model, Modules
+from jaxconv.model.model import Modules
 from jaxconv.sources.locate import open_checkpoint, source_tokenizer
 from jaxconv.sources.lora import Adapter, merge
 from jaxconv.sources.lora.vocabulary import merged_tokenizer
+from jaxconv.sources.opened import CheckpointSource
 from jaxconv.sources.places import find_folder
-from jaxconv.sources.tokenizer import FILE_PATTERNS, Tokenizer, load_tokenizer
+from jaxconv.sources.tokenizer import FILE_PATTERNS, load_tokenizer
 from jaxconv.targets.mnn.lora.existing import FolderHost
 from jaxconv.targets.mnn.lora.merged import merge_into_folder
 from jaxconv.targets.mnn.reader import MnnFolder, model_folder
 from jaxconv.targets.mnn.requantize import folder_modules
-
-
-@dataclass(frozen=True)
-class CheckpointSource:
-    checkpoint: Checkpoint
-    model: Model
-    tokenizer: Tokenizer
-    tokenizer_folder: Path | None
-    """Where a tokenizer library can read the same tokenizer, if anywhere."""
 
 
 @dataclass(frozen=True)
@@ -64,3 +55,10 @@ def open_source(
     chosen = merged_tokenizer(own, checkpoint, merged)
     readable = chosen is own and checkpoint.folder.is_dir()
     return CheckpointSource(checkpoint, model, chosen, checkpoint.folder if readable else None)
+
+
+def origin_of(source: CheckpointSource | FolderSource) -> tuple[Path, str | None]:
+    """Where its files are, and its commit if it came from the hub."""
+    if isinstance(source, FolderSource):
+        return source.folder.path, None
+    return source.checkpoint.folder, source.checkpoint.revision

@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jaxconv.api.planning import plan_source
-from jaxconv.api.source import CheckpointSource, FolderSource
+from jaxconv.api.planning import Draft
+from jaxconv.api.source import FolderSource
 from jaxconv.calibration.allocation import allocate
 from jaxconv.calibration.calibrator import Calibrator
 from jaxconv.calibration.sensitivity import group_of
@@ -19,7 +19,7 @@ from jaxconv.families.architecture import EMBEDDING, HEAD
 from jaxconv.model.model import Model, Origin
 from jaxconv.recipe import Recipe, Rule, Settings
 from jaxconv.scheme import Scheme
-from jaxconv.targets.mnn.schemes import choose_schemes
+from jaxconv.sources.opened import CheckpointSource
 
 _WIDTHS = range(2, 9)
 
@@ -33,19 +33,33 @@ def needing_model(source: CheckpointSource | FolderSource) -> CheckpointSource:
 
 
 def open_calibrator(
-    source: CheckpointSource, recipe: Recipe, spool: Spool, device: str, progress: Progress | None
+    source: CheckpointSource,
+    calib: str | None,
+    spool: Spool,
+    device: str,
+    progress: Progress | None,
 ) -> Calibrator:
-    file = Path(recipe.calib).expanduser() if recipe.calib else None
+    file = Path(calib).expanduser() if calib else None
     return Calibrator(source.model, source.tokenizer, file, spool, device, progress)
 
 
-def task_for(model: Model, recipe: Recipe, *, split: bool = False) -> Task | None:
-    """With `split` adapters, every matrix keeps the scale that they were trained on."""
+def tune(drafts: Sequence[Draft], calibrator: Calibrator, *, calibrate: bool = True) -> list[Draft]:
+    """The drafts with their final recipes and, from one run for all, their calibrated tensors."""
+    drafts = [replace(draft, recipe=_meet_target(draft, calibrator)) for draft in drafts]
+    tasks = {number: task for number, draft in enumerate(drafts) if (task := _task_for(draft))}
+    outcomes = calibrator.calibrate(list(tasks.values())) if calibrate else []
+    calibrated = dict(zip(tasks, outcomes, strict=False))
+    return [replace(draft, calibrated=calibrated.get(n)) for n, draft in enumerate(drafts)]
+
+
+def _task_for(draft: Draft) -> Task | None:
+    """With split adapters, every matrix keeps the scale that they were trained on."""
+    model, recipe, split = needing_model(draft.source).model, draft.recipe, draft.split
     if not recipe.calibrated:
         return None
     if split and recipe.method == "awq":
         raise JaxconvError("awq rescales the layers that split adapters need; use gptq, or merge")
-    chosen = choose_schemes(model, recipe, ())
+    chosen = draft.target.choose_schemes(model, recipe, ())
     skipped, schemes, copies = {EMBEDDING, *chosen.kept}, {}, {}
     first: dict[tuple[Origin, Scheme], str] = {}
     for module, scheme in chosen.matrices.items():
@@ -63,12 +77,12 @@ def task_for(model: Model, recipe: Recipe, *, split: bool = False) -> Task | Non
     return Task(str(recipe.method), schemes, frozenset(fixed), copies) if schemes else None
 
 
-def meet_target(source: CheckpointSource, recipe: Recipe, calibrator: Calibrator) -> Recipe:
+def _meet_target(draft: Draft, calibrator: Calibrator) -> Recipe:
     """A recipe with rules in place of `target_bpw`. What the user fixed stays so."""
-    target, recipe = recipe.target_bpw, replace(recipe, target_bpw=None)
+    target, recipe = draft.recipe.target_bpw, replace(draft.recipe, target_bpw=None)
     if target is None:
         return recipe
-    model = source.model
+    model, choose_schemes = needing_model(draft.source).model, draft.target.choose_schemes
     if any(
         EMBEDDING in choose_schemes(model, replace(recipe, bits=b), ()).matrices for b in _WIDTHS
     ):
@@ -76,7 +90,7 @@ def meet_target(source: CheckpointSource, recipe: Recipe, calibrator: Calibrator
     groups = _groups(model)
     sizes: dict[str, Counter[int]] = defaultdict(Counter)
     for bits in _WIDTHS:
-        tensors = plan_source(source, replace(recipe, bits=bits), (), ()).plan.tensors
+        tensors = replace(draft, recipe=replace(recipe, bits=bits), split=()).planned.plan.tensors
         for tensor in tensors:
             sizes[groups.get(tensor.name, "")][bits] += tensor.size
     weights = sum(math.prod(tensor.shape) for tensor in tensors)

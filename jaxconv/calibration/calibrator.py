@@ -12,7 +12,7 @@ from jaxconv.calibration import run, sensitivity, text
 from jaxconv.calibration.results import Calibrated
 from jaxconv.calibration.spool import Spool, prune
 from jaxconv.calibration.task import Task
-from jaxconv.engine.devices import find_device
+from jaxconv.engine.devices import find_devices
 from jaxconv.engine.run import Progress
 from jaxconv.model.loading import refuse_not_finite, row_ranges
 from jaxconv.model.model import Model
@@ -36,7 +36,7 @@ class Calibrator:
         self.sampling_seconds = self.sensitivity_seconds = 0.0
         self._model, self._tokenizer, self._root = model, tokenizer, spool
         self._given = None if file is None else text.file_tokens(file, tokenizer)
-        self._device = find_device(device)
+        self._device = find_devices(device)[0]
         self._progress = progress or (lambda label, done, total: None)
 
     @cached_property

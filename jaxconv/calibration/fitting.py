@@ -18,6 +18,7 @@ from jaxconv.calibration.task import Task
 from jaxconv.engine.devices import release_memory
 from jaxconv.model.loading import load, refuse_not_finite, row_ranges
 from jaxconv.model.model import Model
+from jaxconv.model.rounded import grid_of
 from jaxconv.scheme import Scheme
 from jaxconv_kernels import fusion
 from jaxconv_kernels.balancing import awq_factors, balancing_factors
@@ -135,16 +136,12 @@ class Fitting:
             yield start, jax.block_until_ready(_kernel(scheme)(weights, importance, curvature))
 
 
-def _grid(scheme: Scheme, weights: Array) -> dict[str, Any]:
-    block = scheme.block or weights.shape[1]
-    return {"bits": scheme.bits, "block": block, "symmetric": scheme.symmetric}
-
-
 @lru_cache(maxsize=64)
 def _kernel(scheme: Scheme) -> Any:
     def fit(weights: Array, importance: Array, curvature: Curvature | None) -> Quantized:
-        grids = search(weights, importance, **_grid(scheme, weights), scale_type=scheme.scale_type)
-        return grids if curvature is None else gptq(weights, curvature, grids, scheme.scale_type)
+        grid = grid_of(scheme, weights.shape[1])
+        found = search(weights, importance, grid)
+        return found if curvature is None else gptq(weights, curvature, found, grid)
 
     return fusion.jit(fit, jax.default_backend())
 
@@ -152,6 +149,7 @@ def _kernel(scheme: Scheme) -> Any:
 @lru_cache(maxsize=64)
 def _awq_kernel(scheme: Scheme) -> Any:
     def rounded(weights: Array) -> Array:
-        return round_to_nearest(weights, **_grid(scheme, weights), scale_type="f4").dequantize()
+        grid = replace(grid_of(scheme, weights.shape[1]), scale_type="f4")
+        return round_to_nearest(weights, **grid.settings()).dequantize()
 
     return fusion.jit(partial(awq_factors, rounded=rounded), jax.default_backend())

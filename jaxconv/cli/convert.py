@@ -21,8 +21,10 @@ def _lora(help: str, *names: str, metavar: str | None = None) -> Any:
 
 def convert(
     source: Annotated[str, typer.Argument(help="A folder, a GGUF file or a hub id.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
-    to: Annotated[str, typer.Option(help="The format to write.")] = "mnn",
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A folder, or for gguf and ggmf a file.")
+    ],
+    to: Annotated[str, typer.Option(help="mnn, gguf, ggmf, onnx or trtllm.")] = "mnn",
     bits: Annotated[int | None, _scheme("1 to 8, or 16 or 32 for floats. Default 4.")] = None,
     block: Annotated[int | None, _scheme("Weights a scale; 0 is a row. Default 64.")] = None,
     sym: Annotated[bool | None, _scheme("Store scales without offsets.", "--sym/--no-sym")] = None,
@@ -41,6 +43,9 @@ def convert(
     runtime: Annotated[
         str | None, typer.Option(help="The oldest MNN to load it: 3.6 or 3.4.")
     ] = None,
+    type: Annotated[str | None, _scheme("For gguf, such as q8_0. Default q4_k_m.")] = None,
+    sm: Annotated[int | None, _scheme("For trtllm: the GPU's generation. Default 80.")] = None,
+    tp: Annotated[int | None, _scheme("For trtllm: GPUs to split over. Default 1.")] = None,
     tokenizer: Annotated[str | None, typer.Option(help="Take it from this folder or id.")] = None,
     lora: Annotated[
         list[str] | None, _lora("A PEFT adapter to merge. Repeatable.", metavar="[NAME=]DIR")
@@ -74,6 +79,9 @@ def convert(
             calib=calib,
             target_bpw=target_bpw,
             runtime=runtime,
+            type=type,
+            sm=sm,
+            tp=tp,
             tokenizer=tokenizer,
             lora=lora,
             lora_split=lora_split,

@@ -28,7 +28,7 @@ def _flag(name: str, help: str) -> Any:
 def llmexport(
     path: Annotated[str, _flag("path", "The source: a folder or hub id.")],
     dst_path: Annotated[Path, _flag("dst_path", "The output. Default ./model.")] = Path("model"),
-    export: Annotated[str | None, _flag("export", "The format to write: mnn.")] = None,
+    export: Annotated[str | None, _flag("export", "The format to write: mnn or onnx.")] = None,
     tokenizer_path: Annotated[str | None, _flag("tokenizer_path", "As --tokenizer.")] = None,
     quant_bit: Annotated[int | None, _flag("quant_bit", "As --bits.")] = None,
     quant_block: Annotated[int | None, _flag("quant_block", "As --block.")] = None,
@@ -45,13 +45,17 @@ def llmexport(
     gptq_path: Annotated[str | None, _flag("gptq_path", "Take the weights from here.")] = None,
     lora_path: Annotated[str | None, _flag("lora_path", "As --lora.")] = None,
     lora_split: Annotated[bool, _flag("lora_split", "As --lora-split.")] = False,
-    test: Annotated[str | None, _flag("test", "Answer this, in MNN.")] = None,
+    test: Annotated[str | None, _flag("test", "Answer this, in the runtime.")] = None,
     runtime: Annotated[str | None, _flag("runtime", "The oldest MNN: 3.6 or 3.4.")] = None,
     force: Annotated[bool, _flag("force", "Replace an earlier output.")] = False,
 ) -> None:
     """Convert with the flags of MNN's llmexport.py."""
     if export is None and test is None:
-        raise JaxconvError("there is nothing to do: give --export mnn, or --test with a question")
+        raise JaxconvError(
+            "there is nothing to do: give --export mnn or onnx, or --test with a question"
+        )
+    if export not in (None, "mnn", "onnx"):
+        raise JaxconvError(f"--export must be mnn or onnx, not {export!r}")
     if hqq and awq:
         raise JaxconvError("give --hqq or --awq, not both")
     asked = {"bits": quant_bit, "block": quant_block, "sym": sym or None, "scale_bits": scale_bit}
@@ -77,7 +81,7 @@ def llmexport(
             convert(output, bits=16)
         else:
             # A tied embedding ignores this flag, where ours would give it a file.
-            planned = embed_bit != 16 and convert(output, recipe=recipe, dry_run=True)
+            planned = embed_bit != 16 and convert(output, to=export, recipe=recipe, dry_run=True)
             if planned and any(tensor.name == "embed_tokens" for tensor in planned.tensors):
                 recipe["embed_bits"] = embed_bit
             output = dst_path

@@ -1,4 +1,4 @@
-"""A scheme in one word: `4,gptq`, `bits=3,block=32,sym` or `recipe.toml`."""
+"""A scheme in one word: `4,gptq`, `bits=3,block=32,sym`, `q4_k_m` or `recipe.toml`."""
 
 import json
 import shlex
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError
-from jaxconv.recipe import METHODS, Recipe
+from jaxconv.recipe import GGUF_TYPES, METHODS, Recipe
+from jaxconv.targets.target import Target, find_target
 
 Spec = str | Mapping[str, Any]
 
@@ -21,6 +22,7 @@ class Candidate:
     label: str
     options: Mapping[str, Any]
     """For `convert`."""
+    target: Target
     recipe: Recipe
 
     def command(self, source: str | Path) -> str:
@@ -46,13 +48,17 @@ def parse_spec(spec: Spec, calib: str | Path | None) -> Candidate:
         recipe = _load(options)
         if calib is not None and recipe.needs_text and not recipe.calib:
             options["calib"] = str(calib)
-        return Candidate(label, options, _load(options))
+        if recipe.type:
+            options = {"to": "gguf"} | options
+        target = find_target(options.get("to", "mnn"))
+        target.refuse_other_options(recipe)
+        return Candidate(label, options, target, _load(options))
     except JaxconvError as error:
         raise JaxconvError(f"scheme {label!r}: {str(error).removeprefix('options: ')}") from None
 
 
 def _load(options: Mapping[str, Any]) -> Recipe:
-    own = dict(options)
+    own = {key: value for key, value in options.items() if key != "to"}
     file = own.pop("recipe", None)
     if not isinstance(file, str | Path | None):
         raise JaxconvError("`recipe` must be the name of a file")
@@ -69,4 +75,6 @@ def _option(text: str) -> tuple[str, Any]:
         return "bits", int(key)
     if key.endswith(".toml"):
         return "recipe", key
+    if key.lower() in GGUF_TYPES:
+        return "type", key
     return ("method", key) if key in METHODS else (key, True)

@@ -1,6 +1,7 @@
-"""Choosing the device that kernels run on, and looking after its memory."""
+"""Choosing the devices that kernels run on, and looking after their memory."""
 
 import ctypes
+import os
 from typing import Any
 
 import jax
@@ -10,13 +11,16 @@ from jaxconv.errors import JaxconvError
 _EXTRAS = {"cpu": None, "gpu": "cuda", "tpu": "tpu"}
 
 
-def find_device(kind: str) -> Any:
+def find_devices(kind: str) -> list[Any]:
+    """All of that kind on this machine. `auto` takes accelerators if JAX has any."""
+    # Or the first process takes most of a card. It counts only if JAX has not been used yet.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if kind == "auto":
-        return jax.local_devices()[0]
+        return jax.local_devices()
     if kind not in _EXTRAS:
         raise JaxconvError(f"`device` must be auto, cpu, gpu or tpu, not {kind!r}")
     try:
-        return jax.local_devices(backend=kind)[0]
+        return jax.local_devices(backend=kind)
     except RuntimeError:
         hint = f"; install jaxconv with its `{_EXTRAS[kind]}` extra" if _EXTRAS[kind] else ""
         raise JaxconvError(f"JAX finds no {kind.upper()}{hint}") from None

@@ -14,6 +14,7 @@ _SCRATCH_BYTES, _REPEATS = 2**18, 128
 @dataclass(frozen=True)
 class OutputFiles:
     descriptors: Mapping[str, int]
+    """By path."""
 
     def write(self, name: str, offset: int, data: Bytes | bytes) -> None:
         rest = memoryview(data if isinstance(data, bytes) else data.data)
@@ -31,9 +32,9 @@ class OutputFiles:
 
 
 @contextmanager
-def create_files(folder: Path, sizes: Mapping[str, int]) -> Iterator[OutputFiles]:
+def create_files(sizes: Mapping[str, int]) -> Iterator[OutputFiles]:
     with ExitStack() as stack:
-        files = {name: stack.enter_context((folder / name).open("w+b", 0)) for name in sizes}
+        files = {name: stack.enter_context(Path(name).open("w+b", 0)) for name in sizes}
         for name, size in sizes.items():
             files[name].truncate(size)
         yield OutputFiles({name: file.fileno() for name, file in files.items()})

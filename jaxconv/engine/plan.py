@@ -32,13 +32,12 @@ class Encoder(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """One matrix, streamed through a kernel. Each of the encoder's streams has an offset."""
+    """One matrix, streamed through a kernel. Each stream has a file and an offset."""
 
     module: str
     tensor: Tensor
     encoder: Encoder
-    file: str
-    offsets: tuple[int, ...]
+    places: tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Plan:
     documents: Mapping[str, Callable[[], bytes]]
     """Whole files beside those."""
     entry: str
-    """The document that a runtime is given. It is written last."""
+    """The file that a runtime is given. If it is a document, it is written last."""
     tensors: Sequence[TensorInfo]
     notes: Sequence[str]
     """Safe choices made on the user's behalf."""

@@ -4,13 +4,15 @@ import ctypes
 import fcntl
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jaxconv.errors import JaxconvError
 from jaxconv.manifest import MANIFEST, read_manifest
 
+FILE_MARK = "user.jaxconv"
+"""The extended attribute that holds the manifest of an output that is one file."""
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -35,26 +37,49 @@ def check_destination(output: Path, files: Collection[str], source: Path, force:
         raise JaxconvError(f"{output} already exists; pass --force to replace it")
 
 
+def check_file_destination(
+    output: Path, source: Path, force: bool, find_manifest: Callable[[Path], object]
+) -> None:
+    """Likewise for an output that is one file."""
+    if output.is_dir():
+        raise JaxconvError(f"{output} is a folder, and this format is one file; name the file")
+    if not output.exists():
+        return
+    if output.samefile(source):
+        raise JaxconvError(f"{output} is the source; choose another output")
+    if not (output.is_file() and find_manifest(output)):
+        raise JaxconvError(
+            f"{output} does not carry jaxconv's mark, so it is never replaced; "
+            "remove it or choose another output"
+        )
+    if not force:
+        raise JaxconvError(f"{output} already exists; pass --force to replace it")
+
+
 @contextmanager
 def staged(
-    output: Path, files: Collection[str], source: Path, force: bool, manifest: bytes, size: int
+    output: Path, check: Callable[[], None], manifest: bytes, size: int, alone: str = ""
 ) -> Iterator[Path]:
-    """A folder for `files`, of about `size` bytes. It becomes `output` if the block succeeds."""
+    """A folder for about `size` bytes. If the block succeeds it becomes `output`, or else its file
+    `alone` does. `check` raises if that would lose anything.
+    """
     place = output.resolve()
     place.parent.mkdir(parents=True, exist_ok=True)
     with locked(place.with_name(f".{place.name}.jaxconv-partial"), output) as workspace:
         new = workspace / "new"
         try:
             _clear(workspace, place)
-            check_destination(output, files, source, force)
+            check()
             if size > (free := shutil.disk_usage(workspace).free):
                 raise JaxconvError(f"{output} needs {size:,} bytes, and its disk has {free:,} free")
             new.mkdir()
             # First, so that whoever finds this folder abandoned knows which files are ours.
             (new / MANIFEST).write_bytes(manifest)
             yield new
-            check_destination(output, files, source, force)
-            if place.exists():
+            check()
+            if alone:
+                _put_file(new / alone, place, manifest)
+            elif place.exists():
                 shutil.copymode(place, new)
                 sync(*new.iterdir(), new)
                 _swap(new, place, workspace / "old")
@@ -82,6 +107,17 @@ def locked(workspace: Path, output: Path) -> Iterator[Path]:
         yield workspace
     finally:
         os.close(descriptor)
+
+
+def _put_file(new: Path, place: Path, manifest: bytes) -> None:
+    with suppress(AttributeError, OSError):  # not every system or file system has the attributes
+        os.setxattr(new, FILE_MARK, manifest)
+    if replacing := place.exists():
+        shutil.copymode(place, new)
+        sync(new)
+    new.replace(place)
+    if replacing:
+        sync(place.parent)
 
 
 def _swap(new: Path, place: Path, spare: Path) -> None:

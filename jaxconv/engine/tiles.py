@@ -2,6 +2,7 @@
 
 Blocks are independent, so a tile is a flat run of weights: part of a large tensor, or many small
 ones, whatever their row lengths. One compilation then serves all tensors with the same scheme.
+Jobs for the same stored rows share their tiles, so that those are read once.
 """
 
 import math
@@ -9,18 +10,30 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from jaxconv.engine.plan import Encoder, Job
-from jaxconv.model.tensor import Decoder
+from jaxconv.model.tensor import Decoder, Shared, Tensor
 
 # Eight rows of any length fill whole bytes at any width, so cuts and joins fall on those.
 _ALIGNMENT = 8
+
+Jobs = tuple[Job, ...]
+"""For the same planes."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """From a tile's inputs to one job's streams."""
+
+    decoder: Decoder
+    shared: tuple[int, ...]
+    """Which of the kernel's shared arrays the decoder takes."""
+    encoder: Encoder
 
 
 @dataclass(frozen=True)
 class Kernel:
     """All that a compilation depends on. Inputs have `units` rows, each worth `span` weights."""
 
-    decoder: Decoder
-    encoder: Encoder
+    routes: tuple[Route, ...]
     span: int
     units: int
     inputs: tuple[tuple[str, int], ...]
@@ -31,16 +44,20 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Segment:
-    """Rows `start` to `stop` of a job, placed from the tile's `unit` on."""
+    """Rows `start` to `stop` of a tensor, placed from the tile's `unit` on."""
 
-    job: Job
+    jobs: Jobs
     start: int
     stop: int
     unit: int
 
     @property
+    def tensor(self) -> Tensor:
+        return self.jobs[0].tensor
+
+    @property
     def weights(self) -> int:
-        return (self.stop - self.start) * self.job.tensor.columns
+        return (self.stop - self.start) * self.tensor.columns
 
 
 @dataclass(frozen=True)
@@ -48,43 +65,66 @@ class Tile:
     kernel: Kernel
     segments: tuple[Segment, ...]
 
+    @property
+    def work(self) -> int:
+        """Its share of `total_work`."""
+        return sum(segment.weights * len(segment.jobs) for segment in self.segments)
+
+
+def total_work(jobs: Iterable[Job]) -> int:
+    return sum(job.tensor.size for job in jobs)
+
 
 def cut(jobs: Iterable[Job], tile_weights: int) -> Iterator[Tile]:
-    groups: dict[Kernel, list[Job]] = {}
+    by_planes: dict[object, Jobs] = {}
     for job in jobs:
-        groups.setdefault(_kernel(job, tile_weights), []).append(job)
+        key = (job.tensor.shape, *map(id, job.tensor.planes))
+        by_planes[key] = (*by_planes.get(key, ()), job)
+    groups: dict[Kernel, list[Jobs]] = {}
+    for sharing in by_planes.values():
+        groups.setdefault(_kernel(sharing, tile_weights), []).append(sharing)
     for kernel, group in groups.items():
-        for batch in ([job] for job in group) if kernel.shared else [group]:
+        for batch in ([sharing] for sharing in group) if kernel.shared else [group]:
             yield from _fill(kernel, batch)
 
 
-def _kernel(job: Job, tile_weights: int) -> Kernel:
-    tensor = job.tensor
-    span = math.lcm(tensor.decoder.span, job.encoder.span)
+def shared_arrays(jobs: Jobs) -> list[Shared]:
+    return list(dict.fromkeys(array for job in jobs for array in job.tensor.shared))
+
+
+def routes_of(jobs: Jobs) -> list[Route]:
+    place = shared_arrays(jobs).index
+    return [Route(j.tensor.decoder, tuple(map(place, j.tensor.shared)), j.encoder) for j in jobs]
+
+
+def _kernel(jobs: Jobs, tile_weights: int) -> Kernel:
+    tensor, arrays = jobs[0].tensor, shared_arrays(jobs)
+    routes = tuple(dict.fromkeys(routes_of(jobs)))
+    span = math.lcm(*(step.span for route in routes for step in (route.decoder, route.encoder)))
     units = max(tile_weights // span // _ALIGNMENT, tensor.columns // span) * _ALIGNMENT
-    if tensor.shared:
+    if arrays:
         # Tiles of even size, since no other job can fill the last one.
         tiles = -(-tensor.size // (units * span))
         units = -(-tensor.rows // tiles // _ALIGNMENT) * _ALIGNMENT * (tensor.columns // span)
-    shared = tuple((array.plane.dtype, array.rows, array.plane.width) for array in tensor.shared)
+    shared = tuple((array.plane.dtype, array.rows, array.plane.width) for array in arrays)
     inputs = tuple((plane.dtype, plane.width * span // tensor.columns) for plane in tensor.planes)
-    return Kernel(tensor.decoder, job.encoder, span, units, inputs, shared)
+    return Kernel(routes, span, units, inputs, shared)
 
 
-def _fill(kernel: Kernel, jobs: list[Job]) -> Iterator[Tile]:
+def _fill(kernel: Kernel, batch: list[Jobs]) -> Iterator[Tile]:
     segments: list[Segment] = []
     used = 0
-    for job in jobs:
-        row_units = job.tensor.columns // kernel.span
-        start = 0
-        while start < job.tensor.rows:
+    for jobs in batch:
+        tensor, start = jobs[0].tensor, 0
+        row_units = tensor.columns // kernel.span
+        while start < tensor.rows:
             room = (kernel.units - used) // row_units // _ALIGNMENT * _ALIGNMENT
             if room == 0:
                 yield Tile(kernel, tuple(segments))
                 segments, used = [], 0
                 continue
-            rows = min(room, job.tensor.rows - start)
-            segments.append(Segment(job, start, start + rows, used))
+            rows = min(room, tensor.rows - start)
+            segments.append(Segment(jobs, start, start + rows, used))
             start += rows
             used += -(-rows * row_units // _ALIGNMENT) * _ALIGNMENT
     yield Tile(kernel, tuple(segments))

@@ -1,90 +1,109 @@
-"""Taking one tile from the source, through its kernel, to the output."""
+"""Taking one tile from the source, through its kernel, to the outputs."""
 
 import threading
-from collections.abc import Sequence
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
-from jaxconv.engine.output import OutputFiles
 from jaxconv.engine.plan import Job
-from jaxconv.engine.tiles import Kernel, Segment, Tile
+from jaxconv.engine.tiles import Kernel, Segment, Tile, routes_of, shared_arrays
 from jaxconv.model.model import not_finite
-from jaxconv.model.tensor import Bytes, aligned_bytes, row_bytes
+from jaxconv.model.tensor import Bytes, aligned_bytes, read_rows, row_bytes
 from jaxconv_kernels import fusion
 
-_compiling = threading.Lock()
+Write = Callable[[str, int, Bytes], None]
+"""Takes a file, an offset and bytes."""
+
+_compiling: dict[tuple[Kernel, Any], threading.Lock] = defaultdict(threading.Lock)
 
 
 class Worker:
     """Serves one thread, reusing its buffers for as long as the kernel stays the same."""
 
-    def __init__(self, device: Any, files: OutputFiles) -> None:
+    def __init__(self, device: Any, write: Write) -> None:
         self._device = device
-        self._files = files
+        self._write = write
         self._kernel: Kernel | None = None
 
     def run(self, tile: Tile) -> list[Job]:
-        """Write the tile, or return those of its jobs whose results overflow their type."""
-        if tile.kernel != self._kernel:
-            self._prepare(tile.kernel)
-        streams, _, overflows = self._compute(tile.kernel, tile.segments)
-        if overflows:
-            return [s.job for s in tile.segments if self._overflows(tile.kernel, s)]
+        """Write the tile, and return those of its jobs whose results overflow their type."""
+        kernel = tile.kernel
+        if kernel != self._kernel:
+            self._prepare(kernel)
+        streams, flags = self._compute(kernel, tile.segments)
         for segment in tile.segments:
-            job, sizes = segment.job, segment.job.encoder.sizes
-            for stream, offset, before, first, size in zip(
-                streams,
-                job.offsets,
-                sizes(segment.start * job.tensor.columns),
-                sizes(segment.unit * tile.kernel.span),
-                sizes(segment.weights),
-                strict=True,
-            ):
-                self._files.write(job.file, offset + before, stream[first : first + size])
-        return []
+            for job, route in zip(segment.jobs, routes_of(segment.jobs), strict=True):
+                sizes = job.encoder.sizes
+                for stream, (file, offset), before, first, size in zip(
+                    streams[kernel.routes.index(route)],
+                    job.places,
+                    sizes(segment.start * job.tensor.columns),
+                    sizes(segment.unit * kernel.span),
+                    sizes(segment.weights),
+                    strict=True,
+                ):
+                    self._write(file, offset + before, stream[first : first + size])
+        faulty = tile.segments if flags.any() else ()
+        return [job for segment in faulty for job in self._overflowing(kernel, segment)]
 
     def _prepare(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        with _compiling:
-            self._function = _compile(kernel, self._device)
+        with _compiling[kernel, self._device]:
+            self._function = compile_kernel(kernel, self._device)
         self._inputs = [_aligned(kernel.units, width, dtype) for dtype, width in kernel.inputs]
 
     def _compute(
         self, kernel: Kernel, segments: Sequence[Segment]
-    ) -> tuple[list[Bytes], bool, bool]:
+    ) -> tuple[list[list[Bytes]], NDArray[np.bool_]]:
+        """Each route's streams, and its two flags."""
         for index, array in enumerate(self._inputs):
             buffer, end = _bytes(array), 0
             for segment in segments:
-                plane = segment.job.tensor.planes[index]
+                plane = segment.tensor.planes[index]
                 first = segment.unit * array.strides[0]
                 buffer[end:first] = 0  # an earlier tile's weights must not raise a flag here
                 end = first + (segment.stop - segment.start) * row_bytes(plane)
                 plane.read(segment.start, segment.stop, buffer[first:end])
             buffer[end:] = 0
-        streams, flags = self._function(*self._inputs, *segments[0].job.tensor.read_shared())
-        invalid, overflows = np.asarray(flags)
-        return [_bytes(np.asarray(stream)) for stream in streams], invalid, invalid or overflows
+        shared = [read_rows(a.plane, 0, a.rows) for a in shared_arrays(segments[0].jobs)]
+        streams, flags = self._function(self._inputs, shared)
+        return [[_bytes(np.asarray(part)) for part in own] for own in streams], np.asarray(flags)
 
-    def _overflows(self, kernel: Kernel, segment: Segment) -> bool:
-        _, invalid, overflows = self._compute(kernel, [segment])
-        if invalid:
-            raise not_finite(segment.job.tensor)
-        return overflows
+    def _overflowing(self, kernel: Kernel, segment: Segment) -> list[Job]:
+        invalid, overflows = self._compute(kernel, [segment])[1].T
+        if invalid.any():
+            raise not_finite(segment.tensor)
+        pairs = zip(segment.jobs, routes_of(segment.jobs), strict=True)
+        return [job for job, route in pairs if overflows[kernel.routes.index(route)]]
 
 
-@lru_cache(maxsize=64)
-def _compile(kernel: Kernel, device: Any) -> Any:
-    def convert_tile(*planes: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
-        streams, flags = kernel.encoder(kernel.decoder(*planes))
-        return streams, jax.numpy.stack(flags)
+def trace_kernel(kernel: Kernel, platform: str, sharding: Any = None) -> tuple[Any, list[Any]]:
+    """The jitted function, and the shapes of its arguments."""
 
+    def convert_tile(
+        planes: list[jax.Array], shared: list[jax.Array]
+    ) -> tuple[list[tuple[jax.Array, ...]], jax.Array]:
+        decode = cache(lambda decoder, own: decoder(*planes, *(shared[index] for index in own)))
+        results = [route.encoder(decode(route.decoder, route.shared)) for route in kernel.routes]
+        return [streams for streams, _ in results], jax.numpy.array([f for _, f in results])
+
+    shapes = [
+        [jax.ShapeDtypeStruct(shape, np.dtype(t), sharding=sharding) for t, *shape in arrays]
+        for arrays in ([(t, kernel.units, width) for t, width in kernel.inputs], kernel.shared)
+    ]
+    return fusion.jit(convert_tile, platform, one_core=True), shapes
+
+
+@lru_cache(maxsize=256)
+def compile_kernel(kernel: Kernel, device: Any) -> Any:
     sharding = jax.sharding.SingleDeviceSharding(device)
-    arrays = [*((dtype, kernel.units, width) for dtype, width in kernel.inputs), *kernel.shared]
-    shapes = [jax.ShapeDtypeStruct(shape, np.dtype(t), sharding=sharding) for t, *shape in arrays]
-    return fusion.jit(convert_tile, device.platform, one_core=True).lower(*shapes).compile()
+    function, shapes = trace_kernel(kernel, device.platform, sharding)
+    return function.lower(*shapes).compile()
 
 
 def _aligned(rows: int, width: int, dtype: str) -> np.ndarray[Any, Any]:

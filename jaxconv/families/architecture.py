@@ -141,6 +141,8 @@ class Architecture:
     """In the order that they run."""
     tied: bool
     """What the config asks for. A checkpoint that stores a different head overrules it."""
+    context: int
+    """The most tokens that it is meant for."""
     repeats: int = 1
     """How many layers in a row share one stored layer."""
     embedding_gain: float = 1.0

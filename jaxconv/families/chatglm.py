@@ -10,7 +10,7 @@ from jaxconv.families.config import Config
 from jaxconv.families.family import Family, Names, fused
 from jaxconv.families.gpt_neox import LAYER_NAMES
 from jaxconv.families.llama import DEFAULTS, head_dim, llama_layer, stack
-from jaxconv.families.rope import Rope, frequencies
+from jaxconv.families.rope import Rope, frequencies, linear_rope
 
 _DEFAULTS = DEFAULTS | {"num_hidden_layers": 28, "rms_norm_eps": 1e-5}
 _ALIASES = {"num_hidden_layers": "num_layers", "rms_norm_eps": "layernorm_epsilon"}
@@ -31,7 +31,7 @@ def _read_first(config: Config) -> Architecture:
     layer = llama_layer(
         config,
         mlp=Mlp(config.size("inner_hidden_size"), "gelu_tanh", bias=True, gated=False),
-        rope=Rope(2 * frequencies(1e4, half), axes=2, stored_order=tuple(order)),
+        rope=Rope(1e4, 2 * frequencies(1e4, half), axes=2, stored_order=tuple(order)),
         qkv_bias=True,
         output_bias=True,
     )
@@ -59,8 +59,8 @@ def _later_rope(config: Config) -> Rope:
             "rope_ratio", "is ambiguous: put chatglm2 or chatglm3 in `_name_or_path`"
         )
     if generation == "2":
-        return Rope(tuple(value / ratio for value in frequencies(1e4, half)), stored_order=order)
-    return Rope(frequencies(1e4 * ratio, half), stored_order=order)
+        return replace(linear_rope(1e4, half, ratio), stored_order=order)
+    return replace(linear_rope(1e4 * ratio, half), stored_order=order)
 
 
 def _read_later(config: Config) -> Architecture:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import Activation, Architecture, Attention, Layer, Mlp, Norm
-from jaxconv.families.config import Config
+from jaxconv.families.config import MAX_SIZE, Config
 from jaxconv.families.family import Family
 from jaxconv.families.rope import read_rope
 
@@ -26,6 +26,16 @@ _ACTIVATIONS: dict[str, Activation] = {
     "sigmoid": "sigmoid",
     "tanh": "tanh",
 }
+
+# The families' own keys come first, since Llama's has a default.
+_CONTEXT_KEYS = (
+    "seq_length",
+    "max_sequence_length",
+    "max_context_length",
+    "n_positions",
+    "max_position_embeddings",
+    "model_max_length",
+)
 
 DEFAULTS: dict[str, Any] = {
     "vocab_size": 32000,
@@ -70,8 +80,14 @@ def stack(config: Config, layers: Layer | Sequence[Layer], **switches: Any) -> A
         config.size("hidden_size"),
         (layers,) * len(config.layers()) if isinstance(layers, Layer) else tuple(layers),
         config.flag("tie_word_embeddings"),
+        _context(config),
         **switches,
     )
+
+
+def _context(config: Config) -> int:
+    given = (config.get(key) for key in _CONTEXT_KEYS)
+    return min(next((n for n in given if type(n) is int and n > 0), 2048), MAX_SIZE)
 
 
 def with_windows(

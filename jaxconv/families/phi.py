@@ -8,7 +8,7 @@ from jaxconv.families.architecture import Architecture, Layer, Mlp, Norm
 from jaxconv.families.config import Config
 from jaxconv.families.family import Family, Names, fused
 from jaxconv.families.llama import DEFAULTS, activation, head_dim, llama_layer, stack, with_windows
-from jaxconv.families.rope import Rope, frequencies, read_rope
+from jaxconv.families.rope import Rope, linear_rope, read_rope
 
 _QKV = (parts.QUERY, parts.KEY, parts.VALUE)
 _MLP = {parts.UP: "mlp.fc1", parts.DOWN: "mlp.fc2"}
@@ -37,7 +37,7 @@ def _read_phi(config: Config) -> Architecture:
 
 def _read_phi_msft(config: Config) -> Architecture:
     channels = min(config.size("rotary_dim"), head_dim(config))
-    layer = _layer(config, Rope(frequencies(config.number("rope_theta"), channels)))
+    layer = _layer(config, linear_rope(config.number("rope_theta"), channels))
     model = stack(config, layer, head_bias=True, overflows_fp16=True)
     multiple = config.size("pad_vocab_size_multiple")
     return replace(model, vocabulary=-(-model.vocabulary // multiple) * multiple)

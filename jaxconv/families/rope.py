@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.config import Config
 
 _MAX_CHANNELS = 4096
+_TRAINED_LENGTH = "original_max_position_embeddings"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class LongFrequencies:
 class Rope:
     """Channel i turns with channel i + len(frequencies). Later channels do not turn."""
 
+    base: float
     frequencies: tuple[float, ...]
     amplitude: float = 1.0
     long_context: Stretch | Doubling | LongFrequencies | None = None
@@ -45,6 +47,8 @@ class Rope:
     """The frequencies are shared out in order among this many kinds of position."""
     stored_order: tuple[int, ...] | None = None
     """Where the checkpoint has each of a head's channels, if it pairs them in another way."""
+    scaling: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """How the frequencies came from the base, in a config's words, for runtimes that redo it."""
 
     @property
     def channels(self) -> int:
@@ -55,6 +59,11 @@ def frequencies(base: float, channels: int) -> tuple[float, ...]:
     if channels % 2 or not 4 <= channels <= _MAX_CHANNELS:
         raise JaxconvError(f"config.json: `head_dim` gives RoPE {channels} channels to pair up")
     return tuple(base ** (-index / channels) for index in range(0, channels, 2))
+
+
+def linear_rope(base: float, channels: int, factor: float = 1.0) -> Rope:
+    scaled = tuple(value / factor for value in frequencies(base, channels))
+    return Rope(base, scaled, scaling={"type": "linear", "factor": factor} if factor != 1 else {})
 
 
 def read_rope(
@@ -93,7 +102,7 @@ def build_rope(
     if rope.number("rope_theta") <= 1:
         raise rope.error("rope_theta", "must be above 1")
     result = rope.choice("rope_type", _KINDS)(config, rope, channels)
-    rope.refuse_unread("type", "original_max_position_embeddings", "finetuned")
+    rope.refuse_unread("type", _TRAINED_LENGTH, "finetuned")
     return result
 
 
@@ -102,7 +111,7 @@ def _plain(rope: Config, channels: int) -> tuple[float, ...]:
 
 
 def _trained_length(config: Config, rope: Config) -> int:
-    key = "original_max_position_embeddings"
+    key = _TRAINED_LENGTH
     return config.size(key, rope.size(key, config.size("max_position_embeddings")))
 
 
@@ -114,16 +123,16 @@ def _factor(config: Config, rope: Config) -> float:
 def _default(config: Config, rope: Config, channels: int) -> Rope:
     if rope.number("factor", 1.0) != 1:
         raise rope.error("factor", "needs a `rope_type` that scales")
-    return Rope(_plain(rope, channels))
+    return linear_rope(rope.number("rope_theta"), channels)
 
 
 def _linear(config: Config, rope: Config, channels: int) -> Rope:
-    return Rope(tuple(value / rope.number("factor") for value in _plain(rope, channels)))
+    return linear_rope(rope.number("rope_theta"), channels, rope.number("factor"))
 
 
 def _dynamic(config: Config, rope: Config, channels: int) -> Rope:
     stretch = Stretch(config.size("max_position_embeddings"), rope.number("factor"))
-    return Rope(_plain(rope, channels), long_context=stretch)
+    return Rope(rope.number("rope_theta"), _plain(rope, channels), long_context=stretch)
 
 
 def _slowed(frequency: float, factor: float, share: float) -> float:
@@ -137,11 +146,14 @@ def _llama3(config: Config, rope: Config, channels: int) -> Rope:
     length, factor = _trained_length(config, rope), rope.number("factor")
     if high < low:
         raise rope.error("high_freq_factor", "is below `low_freq_factor`")
+    scaling = {"type": "llama3", "factor": factor, _TRAINED_LENGTH: length}
     return Rope(
+        rope.number("rope_theta"),
         tuple(
             _slowed(value, factor, (high - length * value / math.tau) / (high - low or 1e-9))
             for value in _plain(rope, channels)
-        )
+        ),
+        scaling=scaling | {"low_freq_factor": low, "high_freq_factor": high},
     )
 
 
@@ -156,6 +168,12 @@ def _yarn(config: Config, rope: Config, channels: int) -> Rope:
         return 1 + 0.1 * strength * math.log(max(factor, 1))
 
     first, last = pair_that_turns("beta_fast", 32), pair_that_turns("beta_slow", 1)
+    tuning = (
+        rope.get("beta_fast") or 32,
+        rope.get("beta_slow") or 1,
+        rope.get("truncate") is False,
+    )
+    kind = "yarn" if tuning == (32, 1, False) and factor >= 1 else "tuned yarn"
     if rope.get("truncate") is not False:
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, channels - 1)
@@ -163,11 +181,13 @@ def _yarn(config: Config, rope: Config, channels: int) -> Rope:
     if all([rope.get("mscale"), rope.get("mscale_all_dim")]):
         amplitude = gain(rope.number("mscale")) / gain(rope.number("mscale_all_dim"))
     return Rope(
+        rope.number("rope_theta"),
         tuple(
             _slowed(value, factor, (pair - first) / (last - first or 0.001))
             for pair, value in enumerate(_plain(rope, channels))
         ),
         rope.number("attention_factor", amplitude),
+        scaling={"type": kind, "factor": factor, _TRAINED_LENGTH: length},
     )
 
 
@@ -179,9 +199,11 @@ def _longrope(config: Config, rope: Config, channels: int) -> Rope:
     length = _trained_length(config, rope)
     amplitude = math.sqrt(1 + math.log(max(_factor(config, rope), 1), max(length, 2)))
     return Rope(
+        rope.number("rope_theta"),
         divided("short_factor"),
         rope.number("attention_factor", amplitude),
         LongFrequencies(length, divided("long_factor")),
+        scaling={"type": "longrope"},
     )
 
 

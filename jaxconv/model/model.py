@@ -42,10 +42,10 @@ class Modules:
         return self.weights[HEAD] is self.weights[EMBEDDING]
 
     def gain(self, norm: str) -> NDArray[np.float32]:
-        return _vector(self.weights[norm])
+        return vector_values(self.weights[norm])
 
     def bias(self, module: str) -> NDArray[np.float32] | None:
-        return _vector(self.biases[module]) if module in self.biases else None
+        return vector_values(self.biases[module]) if module in self.biases else None
 
     def input_order(self, module: str) -> Order | None:
         return self.column_orders[module] if module in self.gathered else None
@@ -57,7 +57,7 @@ class Model(Modules):
     architecture: Architecture
 
 
-def _vector(tensor: Tensor) -> NDArray[np.float32]:
+def vector_values(tensor: Tensor) -> NDArray[np.float32]:
     if tensor.dtype:
         values = tensor.read(0, tensor.rows)[0].astype(np.float32).reshape(-1)
     else:

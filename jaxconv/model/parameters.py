@@ -12,6 +12,7 @@ from jaxconv.model import forward
 from jaxconv.model.jax_ops import EXPERTS, Parameters, Step
 from jaxconv.model.loading import load
 from jaxconv.model.model import Model
+from jaxconv.model.positions import positions_at
 
 
 def module_parameters(
@@ -70,8 +71,6 @@ def embedded(model: Model, ids: NDArray[np.integer]) -> Array:
 
 def step_at(model: Model, indices: NDArray[np.integer], prompt: int) -> Step:
     """For the tokens at `indices` of sequences that began with `prompt` tokens."""
-    positions, prefix = [indices], 0
-    if model.architecture.prefix:
-        prefix = prompt - 1
-        positions = [np.minimum(indices, prefix - 1), np.maximum(indices - prefix + 1, 0)]
-    return Step(jnp.asarray(indices), jnp.asarray(np.stack(positions)), jnp.asarray(prefix))
+    prefix = model.architecture.prefix
+    positions = positions_at(indices, prompt, prefix=prefix)
+    return Step(jnp.asarray(indices), jnp.asarray(positions), jnp.asarray((prompt - 1) * prefix))

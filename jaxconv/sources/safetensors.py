@@ -10,7 +10,7 @@ from jaxconv.model.tensor import Tensor
 
 MAX_TENSORS = 500_000
 
-_DTYPES = {
+DTYPES = {
     "BF16": "bfloat16",
     "F16": "float16",
     "F32": "float32",
@@ -69,10 +69,10 @@ def _read_header(path: Path) -> tuple[dict[str, Any], int]:
 def _tensor(path: Path, name: str, entry: Any, data_start: int) -> Tensor:
     match entry:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [int(start), int(stop)]}:
-            if dtype not in _DTYPES:
+            if dtype not in DTYPES:
                 raise JaxconvError(f"{path}: tensor {name} has the unsupported type {dtype}")
             if all(type(number) is int and number >= 0 for number in (start, *shape)):
-                tensor = Tensor.stored(name, shape, _DTYPES[dtype], path, data_start + start)
+                tensor = Tensor.stored(name, shape, DTYPES[dtype], path, data_start + start)
                 if tensor.nbytes == stop - start:
                     return tensor
     raise JaxconvError(f"{path} has a damaged header entry for tensor {name}")

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from jaxconv.families.architecture import DOWN, EMBEDDING, GATE, HEAD, MLP, UP
 from jaxconv.model.model import Model, Modules
-from jaxconv.model.rounded import rounded
+from jaxconv.model.rounded import KEEP, rounded
 from jaxconv.model.tensor import Tensor
+from jaxconv.model.weighted import weighted
 from jaxconv.scheme import Scheme
 
 _DOWN, _GATE, _UP = (name.removeprefix(MLP) for name in (DOWN, GATE, UP))
@@ -22,6 +24,13 @@ class Schemes:
     rounding: str
     """The method for matrices that reach the engine as floats."""
 
+    @cached_property
+    def _kept(self) -> frozenset[str]:
+        return frozenset(self.kept)
+
+    def method(self, module: str) -> str:
+        return KEEP if module in self._kept else self.rounding
+
 
 def can_keep(tensor: Tensor, scheme: Scheme, *, may_reorder: bool) -> bool:
     """Whether `scheme` holds the tensor's codes: as wide or wider, in blocks that nest in its."""
@@ -31,7 +40,17 @@ def can_keep(tensor: Tensor, scheme: Scheme, *, may_reorder: bool) -> bool:
     if source is None or not tensor.has_codes or scheme.is_float:
         return False
     nested = (source.block or tensor.columns) % (scheme.block or tensor.columns) == 0
-    return nested and scheme.bits >= source.bits and (source.symmetric or not scheme.symmetric)
+    if scheme.grid == "nested" or (scheme.grid == "ggml" and source.bits == 8):
+        return False  # the one would round every scale, and the other lacks the code -128
+    has_offsets = not scheme.symmetric and (
+        scheme.grid != "zero point" or source.grid == scheme.grid
+    )
+    return nested and scheme.bits >= source.bits and (source.symmetric or has_offsets)
+
+
+def folds_order(module: str) -> bool:
+    """Whether the module's columns can be reordered with no help from the graph."""
+    return module.endswith(_DOWN)
 
 
 def regroup(model: Model, kept: Collection[str]) -> Model:
@@ -45,7 +64,7 @@ def regroup(model: Model, kept: Collection[str]) -> Model:
     for module in kept:
         if regrouped := weights[module].regrouped:
             weights[module], columns[module] = regrouped.tensor, regrouped.order
-    folded = [module for module in columns if module.endswith(_DOWN)]
+    folded = [module for module in columns if folds_order(module)]
     for module in folded:
         for producer in (module.removesuffix(_DOWN) + end for end in (_GATE, _UP)):
             for tensors in (weights, biases):
@@ -63,8 +82,23 @@ def regroup(model: Model, kept: Collection[str]) -> Model:
     )
 
 
+def with_gains_used(model: Model, schemes: Schemes) -> tuple[Model, Schemes]:
+    """Those schemes whose grids are searched for anyway weight the search by the norms' gains."""
+    views = {
+        module: view
+        for module, scheme in schemes.matrices.items()
+        if scheme.grid == "nested"
+        and schemes.method(module) == "rtn"
+        and (view := weighted(model, module, scheme))
+    }
+    return replace(model, weights={**model.weights, **views}), replace(
+        schemes, kept=[*schemes.kept, *views]
+    )
+
+
 def stored_view(model: Model, schemes: Schemes) -> Model:
     """The model as an output would hold it, computed when it is read."""
+    model, schemes = with_gains_used(model, schemes)
     weights, kept = dict(model.weights), set(schemes.kept)
     for module, scheme in schemes.matrices.items():
         if module not in kept:

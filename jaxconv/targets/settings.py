@@ -1,12 +1,15 @@
 """Applying a recipe to a model's matrices, before any target fits the result to its format."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD, ROUTER
 from jaxconv.model.model import Modules
 from jaxconv.model.tensor import Tensor
 from jaxconv.recipe import Recipe, Settings
+from jaxconv.scheme import Scheme
 
 
 def specific_settings(model: Modules, recipe: Recipe) -> dict[str, Settings]:
@@ -43,6 +46,41 @@ def following_source(settings: Settings, tensor: Tensor, quantized_source: bool)
     if replace(settings, scale_bits=None).over(own) == own:
         return settings.over(own)
     return settings.over(Settings(source.bits))
+
+
+def overflow(tensor: Tensor, scheme: Scheme, advice: str = "") -> JaxconvError:
+    problem = "has a weight" if scheme.is_float else "needs a scale"
+    message = f"tensor {tensor.name} {problem} too large for {scheme.float_type}"
+    return JaxconvError(f"{message}; {advice}" if advice else message)
+
+
+def with_scales_widened(
+    module: str, tensor: Tensor, scheme: Scheme, settings: Settings, notes: list[str]
+) -> Scheme:
+    """For a module that overflowed, in a format that has float32 scales too."""
+    if settings.scale_bits or scheme.is_float:
+        narrow = not scheme.is_float and scheme.scale_bits == 16
+        raise overflow(tensor, scheme, "use --scale-bits 32" * narrow)
+    notes.append(f"{module} has fp32 scales: its weights are too large for fp16 ones")
+    return replace(scheme, scale_bits=32)
+
+
+def rounding_method(recipe: Recipe, schemes: Iterable[Scheme], advice: str) -> str:
+    """For the matrices that are not calibrated. `schemes` are those that hqq would have to fit."""
+    if recipe.method != "hqq":
+        return "rtn"
+    if any(scheme.symmetric or scheme.grid == "zero point" for scheme in schemes):
+        raise JaxconvError(f"hqq moves each block's offset, and this scheme has none; {advice}")
+    return "hqq"
+
+
+def sampling_settings(generation: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the model's maker gives a usable value."""
+    return {
+        key: value
+        for key in ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+        if type(value := generation.get(key, 0)) in (int, float) and 0 < value < 2**31
+    }
 
 
 def _names(model: Modules, module: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The model that a folder stores, and whether its weights are the source's, rounded."""
+"""The model that an output stores, and whether its weights are the source's, rounded."""
 
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from jaxconv.errors import JaxconvError
-from jaxconv.families.architecture import EMBEDDING, HEAD, KEY_NORM, QUERY_NORM
+from jaxconv.families.architecture import EMBEDDING, HEAD
 from jaxconv.model.loading import load, row_ranges
 from jaxconv.model.model import Modules
+from jaxconv.model.rounded import span_of
 from jaxconv.model.tensor import Tensor
 from jaxconv.recipe import Recipe
 from jaxconv.scheme import Scheme
-from jaxconv.targets.mnn.reader import MnnFolder, Stored
+from jaxconv.targets.output import Runnable, Stored
 from jaxconv_kernels import fusion
 from jaxconv_kernels.errors import beyond_rounding, sign_agreement
 
@@ -23,13 +24,11 @@ Planned = TypeVar("Planned", bound=Modules)
 _MOST_FLIPPED = 0.3  # of unrelated weights, half are
 
 
-def stored_model(planned: Planned, folder: MnnFolder, recipe: Recipe) -> Planned:
+def stored_model(planned: Planned, output: Runnable, recipe: Recipe) -> Planned:
     """`planned` with the stored weights in place of its own. Raises unless they are the same."""
-    contents = {stored.info.name: stored for stored in folder.contents()}
+    contents = output.contents(planned)
     weights, biases = dict(planned.weights), dict(planned.biases)
     for module, source in planned.weights.items():
-        if module.endswith((QUERY_NORM, KEY_NORM)):
-            continue  # these are in the graph, so the logits check them
         stored = contents.get(module)
         if stored is None and module == EMBEDDING and planned.tied:
             weights[module] = contents[HEAD].weight if HEAD in contents else source
@@ -60,12 +59,15 @@ def _check_signs(stored: Tensor, source: Tensor, what: str) -> None:
 
 
 def _count_wrong(stored: Stored, source: Tensor, shifted: bool) -> int:
-    count = _counter(stored.scheme, stored.scheme.block or source.columns, shifted)
+    scheme, shift = stored.scheme, float(shifted and not stored.scheme.symmetric)
+    if scheme.grid != "free":  # these are searched for, and may be stretched to hold zero
+        scheme, shift = replace(scheme, symmetric=True), 1 + 2**scheme.bits / 32
+    count = _counter(scheme, span_of(scheme, source.columns), shift)
     ranges = row_ranges(source)
     return sum(int(count(load(stored.weight, *rows), load(source, *rows))) for rows in ranges)
 
 
 @lru_cache(maxsize=64)
-def _counter(scheme: Scheme, block: int, shifted: bool) -> Any:
+def _counter(scheme: Scheme, block: int, shift: float) -> Any:
     grid: dict[str, Any] = {"bits": scheme.bits, "block": block, "symmetric": scheme.symmetric}
-    return fusion.jit(partial(beyond_rounding, **grid, shift=shifted), jax.default_backend())
+    return fusion.jit(partial(beyond_rounding, **grid, shift=shift), jax.default_backend())

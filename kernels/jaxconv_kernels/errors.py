@@ -23,9 +23,8 @@ def beyond_rounding(
     largest = jnp.maximum(-low, high)
     allowed = _RELATIVE * largest + _ABSOLUTE
     if bits <= 8:
-        allowed += (
-            largest / (2**bits - 2) if symmetric else (high - low) / (2**bits - 1) * (0.5 + shift)
-        )
+        step = largest / (2 ** (bits - 1) - 1) if symmetric else (high - low) / (2**bits - 1)
+        allowed += step * (0.5 + shift)
     return jnp.sum(~(jnp.abs(stored - source) <= allowed[:, None]))
 
 
@@ -65,6 +64,7 @@ def token_losses(reference: jax.Array, logits: jax.Array, following: ArrayLike) 
     return jnp.stack([kl, agrees, -actual[chosen], -expected[chosen]])
 
 
+@jax.jit
 def relative_error(reference: jax.Array, logits: jax.Array) -> jax.Array:
-    """For each token. A shift of all logits means nothing, so the mean is left out."""
-    return jnp.std(logits - reference, axis=-1) / jnp.std(reference, axis=-1)
+    """For each token, over the logits that are not NaN. A shift of them all means nothing."""
+    return jnp.nanstd(logits - reference, axis=-1) / jnp.std(reference, axis=-1)

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
-from jax.typing import DTypeLike
 
+from jaxconv_kernels.grids import Grid, Units
 from jaxconv_kernels.products import product
 from jaxconv_kernels.quantized import Quantized
-from jaxconv_kernels.rounding import reciprocal, storable
+from jaxconv_kernels.rounding import reciprocal
 
 _PANEL = 32
 _REFINEMENTS = 2
@@ -61,31 +61,27 @@ def solve(curvature: Curvature, rows: jax.Array) -> jax.Array:
     return ordered[jnp.argsort(curvature.order)].T
 
 
-def gptq(
-    weights: jax.Array, curvature: Curvature, grids: Quantized, scale_type: DTypeLike
-) -> Quantized:
-    """Choose codes on `grids`, then refit the grids and revisit the codes in turn."""
-    rows, _, block = grids.codes.shape
-    bits, symmetric, order = grids.bits, grids.offset is None, curvature.order
-    columns, scale = weights.T, grids.scale.T
-    offset = jnp.zeros_like(scale) if grids.offset is None else grids.offset.T
+def gptq(weights: jax.Array, curvature: Curvature, start: Quantized, grid: Grid) -> Quantized:
+    """Choose codes on the grids of `start`, then refit the grids and revisit the codes in turn."""
+    block, order = grid.block, curvature.order
+    columns, scale = weights.T, start.scale.T
+    offset = jnp.zeros_like(scale) if start.offset is None else start.offset.T
+    units = tuple(unit.T for unit in grid.units(start.scale, offset.T))
 
     ordered = (columns[order], scale[order // block], offset[order // block])
-    first = _sweep(curvature.root, *ordered, jnp.zeros_like(columns), bits)
+    first = _sweep(curvature.root, *ordered, jnp.zeros_like(columns), grid)
     codes, errors = (values[jnp.argsort(order)] for values in first)
 
     def refine(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         codes, scale, offset, errors = state
-        scale, offset, errors = _refit(
-            curvature.hessian, codes, scale, offset, errors, symmetric, scale_type
-        )
+        scale, offset, errors = _refit(curvature.hessian, codes, scale, offset, errors, grid, units)
         spread = (jnp.repeat(values, block, axis=0) for values in (scale, offset))
-        codes, errors = _sweep(curvature.hessian, columns, next(spread), next(spread), errors, bits)
+        codes, errors = _sweep(curvature.hessian, columns, next(spread), next(spread), errors, grid)
         return codes, scale, offset, errors
 
     codes, scale, offset, _ = lax.fori_loop(0, _REFINEMENTS, refine, (codes, scale, offset, errors))
-    codes = codes.T.astype(jnp.int8).reshape(rows, -1, block)
-    return Quantized(codes, scale.T, None if symmetric else offset.T, bits)
+    codes = codes.T.astype(jnp.int8).reshape(start.codes.shape)
+    return Quantized(codes, scale.T, None if grid.symmetric else offset.T, grid.bits)
 
 
 def _sweep(
@@ -94,14 +90,14 @@ def _sweep(
     scale: jax.Array,
     offset: jax.Array,
     errors: jax.Array,
-    bits: int,
+    grid: Grid,
 ) -> tuple[jax.Array, jax.Array]:
     """Give each column in turn the codes that bring its `coupling @ errors` nearest to zero.
 
     With the Hessian's root and no errors yet, that is GPTQ. With the Hessian, it is one round of
     coordinate descent.
     """
-    count, half = len(weights), 2 ** (bits - 1)
+    count = len(weights)
     size = max(n for n in range(1, _PANEL + 1) if count % n == 0)
 
     def panel(errors: jax.Array, start: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -114,7 +110,7 @@ def _sweep(
         def column(pulls: jax.Array, given: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
             index, link, weight, step, base, old = given
             wanted = weight - old + pulls[index] / link[index]
-            code = jnp.clip(jnp.round((wanted - base) * reciprocal(step)), -half, half - 1)
+            code = jnp.round((wanted - base) * reciprocal(step)).clip(grid.lowest, grid.half - 1)
             return pulls + link[:, None] * (weight - code * step - base - old), code
 
         pulls = product("ij,jr->ir", links, errors)
@@ -132,35 +128,38 @@ def _refit(
     scale: jax.Array,
     offset: jax.Array,
     errors: jax.Array,
-    symmetric: bool,
-    scale_type: DTypeLike,
+    grid: Grid,
+    units: Units,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Give each block in turn the scale and offset of least loss."""
-    block = len(codes) // len(scale)
+    block = grid.block
 
     def total(values: jax.Array) -> jax.Array:
         return product("i,ir->r", jnp.ones(block), values)  # far quicker on a CPU than a sum
 
     def one(
-        errors: jax.Array, given: tuple[jax.Array, ...]
+        errors: jax.Array, given: tuple[jax.Array, jax.Array, jax.Array, Units]
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        start, step, base = given
+        start, step, base, units = given
         links, own, old = (
             lax.dynamic_slice_in_dim(values, start, block) for values in (hessian, codes, errors)
         )
+        zero = jnp.round(base * reciprocal(step))
+        moving = own + zero if grid.tied and not grid.symmetric else own
         inner = lax.dynamic_slice_in_dim(links, start, block, axis=1)
-        pulls, bent = product("ij,jr->ir", links, errors), product("ij,jr->ir", inner, own)
-        spread, both, flat = total(own * bent), total(bent), inner.sum()
-        along, across, least = total(own * pulls), total(pulls), 1e-4 * spread
-        if not symmetric:
+        pulls, bent = product("ij,jr->ir", links, errors), product("ij,jr->ir", inner, moving)
+        spread, both, flat = total(moving * bent), total(bent), inner.sum()
+        along, across, least = total(moving * pulls), total(pulls), 1e-4 * spread
+        if not grid.tied:
             spread, along = spread - both * both / flat, along - across * both / flat
-        new_step = storable(step + jnp.where(spread > least, along / spread, 0), scale_type)
-        new_base = base
-        if not symmetric:
-            new_base = storable(base + (across - (new_step - step) * both) / flat, scale_type)
+        new_step = grid.nearest_scale(step + jnp.where(spread > least, along / spread, 0), units)
+        new_base = zero * new_step
+        if not grid.tied:
+            wanted = base + (across - (new_step - step) * both) / flat
+            new_base = grid.nearest_offset(wanted, new_step, units)
         new = old - own * (new_step - step) - (new_base - base)
         return lax.dynamic_update_slice_in_dim(errors, new, start, 0), (new_step, new_base)
 
     starts = jnp.arange(0, len(codes), block)
-    errors, (scale, offset) = lax.scan(one, errors, (starts, scale, offset))
+    errors, (scale, offset) = lax.scan(one, errors, (starts, scale, offset, units))
     return scale, offset, errors

@@ -28,6 +28,24 @@ def round_to_nearest(
     return Quantized(nearest_codes(blocks, scale, offset, bits), scale, offset, bits)
 
 
+def round_by_peak(blocks: jax.Array, bits: int, scale_type: DTypeLike) -> Quantized:
+    """TensorRT-LLM's rounding: the peak is `2**(bits-1)` steps, and ties go away from zero.
+
+    A positive peak therefore clips. Codes are chosen against the scale before it is narrowed.
+    """
+    if blocks.dtype != scale_type:  # it narrows the weights first, which makes all below exact
+        blocks = materialize(storable(blocks.astype(jnp.float32), scale_type))
+    half, (low, high) = 2 ** (bits - 1), extremes(blocks[..., None, :])
+    scale = materialize(jnp.maximum(-low, high) / half)
+    # A GPU's division is approximate, so the midpoint is compared as a product.
+    sizes, step = jnp.abs(blocks[..., None, :].astype(jnp.float32)), scale[..., None]
+    whole = jnp.floor(sizes * materialize(reciprocal(scale))[..., None])
+    steps = jnp.where(step > 0, whole + (sizes >= (whole + 0.5) * step), 0)
+    codes = jnp.minimum(jnp.where(blocks[..., None, :] < 0, -steps, steps), half - 1)
+    scale = jnp.where(jnp.isfinite(low) & jnp.isfinite(high), scale, jnp.nan)
+    return Quantized(codes.astype(jnp.int8), scale.astype(scale_type), None, bits)
+
+
 def spanning_grid(
     blocks: jax.Array, bits: int, symmetric: bool, scale_type: DTypeLike
 ) -> tuple[jax.Array, jax.Array | None]:
@@ -51,7 +69,11 @@ def storable(values: jax.Array, scale_type: DTypeLike) -> jax.Array:
 
 
 def nearest_codes(
-    blocks: jax.Array, scale: jax.Array, offset: jax.Array | None, bits: int
+    blocks: jax.Array,
+    scale: jax.Array,
+    offset: jax.Array | None,
+    bits: int,
+    lowest: int | None = None,
 ) -> jax.Array:
     """The int8 code nearest to each weight of [..., blocks, block] on its block's grid."""
     step = scale.astype(jnp.float32)
@@ -60,7 +82,7 @@ def nearest_codes(
     if offset is not None:
         centred -= materialize(offset.astype(jnp.float32))[..., None]
     half = 2 ** (bits - 1)
-    steps = jnp.clip(centred * inverse[..., None], -half, half - 1)
+    steps = jnp.clip(centred * inverse[..., None], lowest or -half, half - 1)
     return lax.bitcast_convert_type(steps + _ROUNDER, jnp.int32).astype(jnp.int8)
 
 

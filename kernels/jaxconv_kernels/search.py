@@ -1,91 +1,111 @@
 """Finding each block's grid by trying several, weighted by how much each column matters."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import DTypeLike
 
 from jaxconv_kernels.fusion import materialize
+from jaxconv_kernels.grids import Grid, NestedGrid
 from jaxconv_kernels.quantized import Quantized
-from jaxconv_kernels.ranges import bounded_sums, extremes
-from jaxconv_kernels.rounding import nearest_codes, reciprocal, storable
+from jaxconv_kernels.ranges import bounded_sums
+from jaxconv_kernels.rounding import reciprocal
 
-# The shares of a block's range to cut from each end, at 4 bits. Coarser grids cut more.
-_CUTS = (-0.02, 0.0, 0.02, 0.045, 0.08)
-_REFITS = 2
+Cuts = Sequence[tuple[float, float]]
+"""The shares of a block's range to cut from each end, at 4 bits. Coarser grids cut more."""
+
+EVERY_CUT: Cuts = tuple(product((-0.02, 0.0, 0.02, 0.045, 0.08), (-0.02, 0.0, 0.02, 0.045, 0.08)))
 
 _Fit = tuple[jax.Array, jax.Array, jax.Array]
 """For each block: the weighted squared error, the scale and the offset."""
 
 
+def importance_of_gains(gains: jax.Array) -> jax.Array:
+    """For the columns that follow a norm. A floor keeps any of them from being given up."""
+    squares = jnp.square(gains / jnp.maximum(jnp.abs(gains).max(), 1e-30))
+    return squares + 0.05 * squares.mean() + 1e-12
+
+
+def quick_search(weights: jax.Array, grid: Grid, importance: jax.Array | None = None) -> Quantized:
+    """For no data, and with as many trials as the grid repays. 8 bits are not worth one."""
+    if not isinstance(grid, NestedGrid):
+        cuts = [(0.0, 0.0) if grid.symmetric else (0.015, 0.015)] * (grid.bits < 8)
+    elif grid.symmetric:
+        cuts = [(cut, cut) for cut in np.linspace(-0.13, 0.03, 6)]
+    else:
+        cuts = [*product((-0.01, 0.02, 0.05), (-0.01, 0.02, 0.05))]
+    return search(weights, importance, grid, cuts, refits=len(cuts) // 9)
+
+
 def search(
     weights: jax.Array,
-    importance: jax.Array,
-    *,
-    bits: int,
-    block: int,
-    symmetric: bool,
-    scale_type: DTypeLike,
+    importance: jax.Array | None,
+    grid: Grid,
+    cuts: Cuts = EVERY_CUT,
+    refits: int = 2,
 ) -> Quantized:
-    """Quantize float32 [rows, columns]. Scales are float32 that `scale_type` holds."""
-    blocks = materialize(weights.reshape(len(weights), -1, block))
-    shares = importance.reshape(-1, block)
-    shares = materialize(shares / shares.sum(-1, keepdims=True))
-    low, high = extremes(blocks)
-    half, top = 2 ** (bits - 1), 2**bits - 1
+    """Quantize [rows, columns], each row of whole nests. Without `cuts`, grids span their blocks.
 
-    def grid(cuts: jax.Array) -> tuple[jax.Array, jax.Array]:
-        if not symmetric:
-            scale = (high - low) * (1 - cuts.sum()) / top
-            return scale, low + (high - low) * cuts[0] + half * scale
+    Scales are float32 that `grid` can store, or NaN for a block that is not finite.
+    """
+    blocks = weights.reshape(len(weights), -1, grid.block)
+    low, high = grid.ends(blocks)
+    half, top = grid.half, 2**grid.bits - 1
+    shares: jax.Array | float = 1 / grid.block
+    if importance is not None:
+        by_block = importance.reshape(-1, grid.block)
+        shares = materialize(by_block / by_block.sum(-1, keepdims=True))
+
+    def trimmed(cut: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if not grid.symmetric:
+            scale = (high - low) * (1 - cut.sum()) / top
+            return scale, low + (high - low) * cut[0] + half * scale
         # The larger end gets the extra code, by a negative scale if need be.
         far, near = jnp.maximum(high, -low), jnp.minimum(high, -low)
-        scale = jnp.maximum(far * (1 - 2 * cuts[0]) / half, near * (1 - 2 * cuts[1]) / (half - 1))
-        return jnp.where(high > -low, -scale, scale), jnp.zeros_like(scale)
+        far, near = far * (1 - 2 * cut[0]) / -grid.lowest, near * (1 - 2 * cut[1]) / (half - 1)
+        return jnp.maximum(far, near) * jnp.where(high > -low, -1, 1), jnp.zeros_like(far)
 
-    def better(best: _Fit, scale: jax.Array, offset: jax.Array) -> _Fit:
-        fit = _refit(blocks, shares, *materialize((scale, offset)), bits, symmetric)
+    trials = np.array(cuts, np.float32) * (15 / top) ** 0.6
+
+    def attempt(index: jax.Array, best: _Fit) -> _Fit:
+        fresh = trimmed(jnp.asarray(trials)[jnp.minimum(index, len(trials) - 1)])
+        start = (jnp.where(index < len(trials), *p) for p in zip(fresh, best[1:], strict=True))
+        fit = _refit(blocks, shares, *start, grid)
         error, scale, offset = (
             jnp.where(fit[0] < best[0], *pair) for pair in zip(fit, best, strict=True)
         )
         return error, scale, offset
 
-    trials = np.array(list(product(_CUTS, _CUTS)), np.float32) * (15 / top) ** 0.6
-
-    def attempt(index: jax.Array, best: _Fit) -> _Fit:
-        fresh = grid(jnp.asarray(trials)[jnp.minimum(index, len(trials) - 1)])
-        start = (jnp.where(index < len(trials), *p) for p in zip(fresh, best[1:], strict=True))
-        return better(best, *start)
-
-    start = (jnp.full_like(low, jnp.inf), *grid(jnp.zeros(2)))
-    _, scale, offset = lax.fori_loop(0, len(trials) + _REFITS, attempt, start)
-    scale, offset = storable(scale, scale_type), None if symmetric else storable(offset, scale_type)
-    return Quantized(nearest_codes(blocks, scale, offset, bits), scale, offset, bits)
+    scale, offset = trimmed(jnp.zeros(2))
+    if cuts:
+        start = (jnp.full_like(low, jnp.inf), scale, offset)
+        _, scale, offset = lax.fori_loop(0, len(trials) + refits, attempt, start)
+    scale = jnp.where(jnp.isfinite(low) & jnp.isfinite(high), scale, jnp.nan)
+    return grid.quantize(blocks, *materialize(grid.snap(*materialize((scale, offset)))))
 
 
 def _refit(
-    blocks: jax.Array,
-    shares: jax.Array,
-    scale: jax.Array,
-    offset: jax.Array,
-    bits: int,
-    symmetric: bool,
+    blocks: jax.Array, shares: jax.Array | float, scale: jax.Array, offset: jax.Array, grid: Grid
 ) -> _Fit:
     """The least-squares grid for the codes that this one gives."""
-    half = 2 ** (bits - 1)
-    steps = (blocks - offset[..., None]) * materialize(reciprocal(scale))[..., None]
-    codes = jnp.clip(jnp.round(steps), -half, half - 1)
-    reach = 1 + half / 4  # no trial cuts more steps than this
-    code, miss = codes / half, jnp.clip((steps - codes) / reach, -1, 1)
-    terms = (code, miss, code * code, code * miss, miss * miss)
-    mean_code, mean_miss, spread, both, error = bounded_sums(*(shares * term for term in terms))
-    if not symmetric:
-        spread, both = spread - mean_code**2, both - mean_code * mean_miss
-        error -= mean_miss**2
+    has_zero_point = grid.tied and not grid.symmetric
+    if has_zero_point:
+        offset = grid.nearest_offset(offset, scale, ())
+    scale, offset, inverse = materialize((scale, offset, reciprocal(scale)))
+    steps = (blocks.astype(jnp.float32) - offset[..., None]) * inverse[..., None]
+    codes = jnp.clip(jnp.round(steps), grid.lowest, grid.half - 1)
+    reach = 1 + grid.half / 4  # no trial cuts more steps than this
+    miss, extent = jnp.clip((steps - codes) / reach, -1, 1), grid.half * (1 + has_zero_point)
+    code = (codes + (offset * inverse)[..., None] if has_zero_point else codes) / extent
+    terms = (code * code, code * miss, miss * miss, *(() if grid.tied else (code, miss)))
+    spread, both, error, *means = bounded_sums(*(shares * term for term in terms))
+    if means:
+        spread, both = spread - means[0] ** 2, both - means[0] * means[1]
+        error -= means[1] ** 2
     slope = jnp.where(spread > 1e-4, both / spread, 0)
     unit = reach * scale
-    moved = offset if symmetric else offset + unit * (mean_miss - slope * mean_code)
-    return (error - slope * both) * unit**2, scale + unit * slope / half, moved
+    moved = unit * (means[1] - slope * means[0]) if means else offset * reach * slope / extent
+    return (error - slope * both) * unit**2, scale + unit * slope / extent, offset + moved

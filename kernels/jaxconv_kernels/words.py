@@ -1,4 +1,4 @@
-"""Integers packed lowest bit first, as GPTQ, AWQ and compressed-tensors store them."""
+"""Integers packed lowest bit first, as GPTQ, AWQ, compressed-tensors and ONNX store them."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,16 @@ def unpack_rows(stream: jax.Array, bits: int) -> jax.Array:
 
     fields = interleave([field(start) for start in range(0, 8 * size, bits)])
     return materialize(centre(fields, bits)).reshape(rows, -1)
+
+
+def pack_rows(codes: jax.Array, bits: int) -> jax.Array:
+    """The reverse, along the last axis, at 4 or 8 bits. An odd row ends with a field of zero."""
+    fields = codes.astype(jnp.uint8) + np.uint8(2 ** (bits - 1))
+    if bits == 8:
+        return fields
+    fields = jnp.pad(fields, [(0, 0)] * (fields.ndim - 1) + [(0, fields.shape[-1] % 2)])
+    pairs = fields.reshape(*fields.shape[:-1], -1, 2)
+    return pairs[..., 0] | pairs[..., 1] << 4
 
 
 def centre(fields: jax.Array, bits: int) -> jax.Array:

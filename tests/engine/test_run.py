@@ -8,7 +8,7 @@ import pytest
 
 import jaxconv
 from jaxconv import JaxconvError
-from jaxconv.engine import run
+from jaxconv.engine import threads
 from tests.support.mnn import LOW_MEMORY, mnn_logits, operators, stored_weights
 from tests.support.models import Tiny, cached_logits, relative_error
 from tests.support.program import contents, run_jaxconv
@@ -19,15 +19,15 @@ from tests.support.sparse import write_sparse
 def test_bytes_do_not_depend_on_threads_or_tiles(tmp_path, monkeypatch, options):
     tiny = Tiny.build("qwen2", tmp_path / "source", intermediate_size=172, vocab_size=515)
     jaxconv.convert(tiny.folder, tmp_path / "default", **options)
-    for threads, tile in [(1, 1000), (7, 30_000)]:
-        monkeypatch.setattr(run, "_thread_count", lambda count=threads: count)
-        monkeypatch.setattr(run, "TILE_WEIGHTS", tile)
-        jaxconv.convert(tiny.folder, tmp_path / str(threads), **options)
-        assert contents(tmp_path / str(threads)) == contents(tmp_path / "default")
+    for count, tile in [(1, 1000), (7, 30_000)]:
+        monkeypatch.setattr(threads, "_thread_count", lambda count=count: count)
+        monkeypatch.setitem(threads.TILE_WEIGHTS, "cpu", tile)
+        jaxconv.convert(tiny.folder, tmp_path / str(count), **options)
+        assert contents(tmp_path / str(count)) == contents(tmp_path / "default")
 
 
 def test_progress_rises_to_the_total(llama, out, monkeypatch):
-    monkeypatch.setattr(run, "TILE_WEIGHTS", 30_000)
+    monkeypatch.setitem(threads.TILE_WEIGHTS, "cpu", 30_000)
     calls = []
     jaxconv.convert(llama.folder, out, progress=lambda *call: calls.append(call[1:]))
     total = sum(p.numel() for p in llama.model.parameters() if p.ndim == 2)

@@ -9,7 +9,7 @@ import pytest
 
 import jaxconv
 from jaxconv import JaxconvError
-from jaxconv.engine import run, staging
+from jaxconv.engine import staging, threads
 from tests.support.program import contents, run_jaxconv
 
 
@@ -135,7 +135,7 @@ def test_two_runs_cannot_share_an_output(llama, out):
 
 
 def test_a_source_that_shrinks(source, old, monkeypatch):
-    monkeypatch.setattr(run, "TILE_WEIGHTS", 4096)
+    monkeypatch.setitem(threads.TILE_WEIGHTS, "cpu", 4096)
     before = contents(old)
     with pytest.raises(JaxconvError, match=r"model\.safetensors ends early"):
         jaxconv.convert(

@@ -8,6 +8,7 @@ import pytest
 
 from jaxconv_kernels import gptq as kernel
 from jaxconv_kernels.balancing import awq_factors, balancing_factors
+from jaxconv_kernels.grids import BalancedGrid, Grid, LeastGrid, NestedGrid, ZeroPointGrid
 from jaxconv_kernels.hqq import hqq
 from jaxconv_kernels.rounding import round_to_nearest
 from jaxconv_kernels.search import search
@@ -15,11 +16,11 @@ from jaxconv_kernels.search import search
 ROWS, COLUMNS = 48, 96
 
 
-def problem(seed):
+def problem(seed, columns=COLUMNS):
     rng = np.random.default_rng(seed)
-    inputs = rng.normal(size=(400, 24)) @ rng.normal(size=(24, COLUMNS))
-    inputs = (inputs + rng.normal(size=inputs.shape)) * rng.lognormal(size=COLUMNS)
-    return rng.standard_t(5, (ROWS, COLUMNS)).astype("f4"), (inputs.T @ inputs).astype("f4")
+    inputs = rng.normal(size=(400, 24)) @ rng.normal(size=(24, columns))
+    inputs = (inputs + rng.normal(size=inputs.shape)) * rng.lognormal(size=columns)
+    return rng.standard_t(5, (ROWS, columns)).astype("f4"), (inputs.T @ inputs).astype("f4")
 
 
 def grid(bits=4, block=32, symmetric=False):
@@ -31,10 +32,10 @@ def loss(result, weights, hessian):
     return ((errors @ hessian) * errors).sum(1)
 
 
-def fitted(weights, hessian, options):
-    curvature = kernel.factorize(hessian)
-    grids = jax.jit(partial(search, **options))(weights, np.diag(hessian))
-    return grids, jax.jit(kernel.gptq, static_argnums=3)(weights, curvature, grids, "float16")
+def fitted(weights, hessian, options, kind=Grid):
+    curvature, own = kernel.factorize(hessian), kind(**options)
+    grids = jax.jit(search, static_argnums=2)(weights, np.diag(hessian), own)
+    return grids, jax.jit(kernel.gptq, static_argnums=3)(weights, curvature, grids, own)
 
 
 @pytest.mark.parametrize(
@@ -53,11 +54,36 @@ def test_each_step_lowers_its_loss(options):
         np.testing.assert_array_equal(result.scale, np.float16(result.scale))
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (LeastGrid, grid()),
+        (ZeroPointGrid, grid()),
+        (BalancedGrid, grid(8, 32, True)),
+        (NestedGrid, grid()),
+        (NestedGrid, grid(6, 16, True)),
+    ],
+)
+def test_results_lie_on_the_grids_that_formats_store(kind, options):
+    weights, hessian = problem(5, 256)
+    weights[0], weights[1], weights[2] = 0, 0.37, weights[2] * 1e-5
+    own = kind(**options)
+    searched, best = fitted(weights, hessian, options, kind)
+    assert loss(best, weights, hessian).sum() < 0.5 * loss(searched, weights, hessian).sum()
+    for result in (searched, best):
+        offset = 0 * result.scale if own.symmetric else result.offset
+        scale, snapped = jax.jit(own.snap)(result.scale, offset)
+        np.testing.assert_array_equal(scale, result.scale)
+        np.testing.assert_allclose(snapped, offset, atol=1e-6)
+        assert result.codes.min() >= own.lowest
+    assert np.abs(searched.dequantize() - weights)[:3].max() < 0.01
+
+
 def test_the_first_sweep_is_gptq_as_published(monkeypatch):
     monkeypatch.setattr(kernel, "_REFINEMENTS", 0)
     weights, hessian = problem(0)
     grids = round_to_nearest(weights, **grid() | {"scale_type": "float32"})
-    actual = kernel.gptq(weights, kernel.factorize(hessian), grids, "float32")
+    actual = kernel.gptq(weights, kernel.factorize(hessian), grids, Grid(4, 32, False, "float32"))
 
     rest, codes, left = weights.astype(np.float64), np.zeros(weights.shape), list(range(COLUMNS))
     for column in np.argsort(-np.diag(hessian)):

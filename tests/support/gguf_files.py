@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.models import read_tensors
+from jaxconv.targets.gguf.output import GgufOutput
+from jaxconv.targets.output import Questions
+from tests.support.models import TOKENS, read_tensors
 
 TYPES = gguf.GGMLQuantizationType
 _SIZES = {
@@ -32,10 +34,26 @@ _SIZES = {
 }
 
 
+def require_llama_cpp():
+    """Without it the test is skipped, except in CI."""
+    if not shutil.which("llama-server") and os.environ.get("CI") != "true":
+        pytest.skip("llama.cpp is not on PATH")
+
+
+def llama_cpp_error(path, expected):
+    """Of the worst token that its server gives logits for, in prefill and in decoding."""
+    require_llama_cpp()
+    prompt, count = len(expected) - 6, len(expected)
+    steps = [TOKENS[:prompt], *([token] for token in TOKENS[prompt:count])]
+    logits = GgufOutput(path).ask(Questions(steps)).logits
+    given = ~np.isnan(logits).all(1)
+    assert given.sum() > 7
+    expected = expected[given]
+    return (np.nanstd(logits[given] - expected, axis=1) / expected.std(1)).max()
+
+
 def llama_cpp(program, *arguments):
-    """Without the program the test is skipped, except in CI."""
-    if not shutil.which(program) and os.environ.get("CI") != "true":
-        pytest.skip(f"llama.cpp's {program} is not on PATH")
+    require_llama_cpp()
     return subprocess.run([program, *map(str, arguments)], check=True, capture_output=True).stdout
 
 

@@ -71,9 +71,11 @@ def baichuan2(folder):
     return tiny
 
 
-def baichuan_alibi(folder):
+def baichuan_alibi(folder, **sizes):
     """Five heads: the 13B model's 40 are no power of two either."""
-    tiny = _baichuan(folder, {"model_max_length": 4096}, num_attention_heads=5, hidden_size=160)
+    tiny = _baichuan(
+        folder, {"model_max_length": 4096}, num_attention_heads=5, hidden_size=160, **sizes
+    )
     count = len(TOKENS)
     bias = build_alibi_tensor(torch.ones(1, count), 5, torch.float32)[None]
     mask = bias + torch.full((count, count), -torch.inf).triu(1)

@@ -16,7 +16,7 @@ from jaxconv.sources.gguf.tensors import stored_tensors
 from jaxconv.sources.safetensors import check_tensor_count
 
 _PART = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
-_SAMPLING = {
+SAMPLING = {
     "temp": "temperature",
     "top_k": "top_k",
     "top_p": "top_p",
@@ -31,6 +31,14 @@ def is_gguf(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return path.suffix.lower() == ".gguf" or file.read(len(MAGIC)) == MAGIC
+
+
+def is_gguf_source(path: Path) -> bool:
+    """Whether it is a GGUF file of an architecture that can be converted from, or part of one."""
+    if not is_gguf(path):
+        return False
+    metadata = read_header(path).metadata
+    return "split.no" in metadata or str(metadata.get("general.architecture")) in DIALECTS
 
 
 def read_gguf(path: Path) -> Checkpoint:
@@ -48,7 +56,7 @@ def read_gguf(path: Path) -> Checkpoint:
         check_tensor_count(path, len(stored))
     config = read_config(Section(first, general.get("architecture")), dialect, stored)
     given = Section(first, "general.sampling")
-    sampling = {ours: given.get(key) for key, ours in _SAMPLING.items() if given.has(key)}
+    sampling = {ours: given.get(key) for key, ours in SAMPLING.items() if given.has(key)}
     return Checkpoint(first.path, config, restore(stored, dialect, config), sampling)
 
 

@@ -29,7 +29,7 @@ from jaxconv.sources.tokenizer.stop_tokens import find_stop_ids
 
 _ROLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
 # A file has room for few stop ids, so llama.cpp also knows these by their text.
-_STOP_TEXTS = (
+STOP_TEXTS = (
     "<|endoftext|>",
     "<|end_of_text|>",
     "<|im_end|>",
@@ -57,7 +57,7 @@ def read_gguf_tokenizer(path: Path, chat: ChatFormat | None = None) -> Tokenizer
     if chat is not None:
         tokenizer = with_chat_tokens(replace(tokenizer, chat_template=chat.template), chat)
     ids = [_token_id(section, role) for role in ("eos", "eot", "eom")]
-    texts = [token.text for token in tokenizer.added if token.text in _STOP_TEXTS]
+    texts = [token.text for token in tokenizer.added if token.text in STOP_TEXTS]
     texts += chat.stop_tokens if chat else ()
     return replace(tokenizer, stop_ids=find_stop_ids(path, {"eos_token_id": ids}, tokenizer, texts))
 

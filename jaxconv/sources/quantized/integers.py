@@ -75,7 +75,7 @@ def integer_tensor(
     grids = (scales, *(zeros.planes if zeros else ()))
     # An offset is a scale times a whole number, which takes more digits than fp16 has.
     scale_bits = 16 if narrow_scales and not zeros else 32
-    scheme = Scheme(codes.bits, block % columns, zeros is None, scale_bits)
+    scheme = Scheme(codes.bits, block % columns, zeros is None, scale_bits, "zero point")
     decoder = IntegerDecoder(codes.bits, block, span, codes.layout, zeros.layout if zeros else None)
     planes = (*first, *map(groups.by_block, grids))
     tensor = Tensor(name, shape, planes, decoder, scheme=scheme, has_codes=True)

@@ -9,3 +9,11 @@ ALPHABET = "".join(chr(b if b in _VISIBLE else 256 + _HIDDEN.index(b)) for b in 
 
 def spell(data: bytes) -> str:
     return data.decode("latin-1").translate(ALPHABET)
+
+
+def unspell(token: str) -> bytes:
+    """A token that is not in the alphabet stands for its own text."""
+    try:
+        return bytes(map(ALPHABET.index, token))
+    except ValueError:
+        return token.encode()

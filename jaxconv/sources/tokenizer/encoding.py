@@ -1,22 +1,22 @@
-"""Encoding text with any source's tokenizer, by handing it to the `tokenizers` library."""
+"""Any source's tokenizer in the `tokenizers` library, to encode text or to be saved."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import tokenizers
-from tokenizers import Regex, models, normalizers, pre_tokenizers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
 
 from jaxconv.sources.tokenizer import model as steps
-from jaxconv.sources.tokenizer.model import AddedToken, Tokenizer
+from jaxconv.sources.tokenizer.model import SPACE_SYMBOL, AddedToken, Tokenizer
 
 
 class Encoder:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._library = library = tokenizers.Tokenizer(_model(tokenizer))
-        library.normalizer = normalizers.Sequence(list(_normalizers(tokenizer)))
-        library.pre_tokenizer = pre_tokenizers.Sequence(list(_pre_tokenizers(tokenizer)))
-        self._ids = add_tokens(library, tokenizer.added)
+        self._library = _library(tokenizer)
+        self._ids = add_tokens(self._library, tokenizer.added)
 
     def encode(self, text: str) -> list[int]:
         """With the tokenizer's prefix once, whether or not a template has spelled it out."""
@@ -28,11 +28,59 @@ def add_tokens(library: Any, added: Sequence[AddedToken]) -> dict[int, int]:
     """Gives the true id for each of the library's, as it closes any gap in the numbering."""
     library.add_tokens(
         [
-            tokenizers.AddedToken(t.text, lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized)
+            tokenizers.AddedToken(
+                t.text, lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized, special=t.special
+            )
             for t in added
         ]
     )
     return {library.token_to_id(token.text): token.id for token in added}
+
+
+def as_json(tokenizer: Tokenizer) -> str:
+    """A tokenizer.json."""
+    texts = {token.id: token.text for token in tokenizer.added}
+    tokens = tuple(texts.get(index, token) for index, token in enumerate(tokenizer.tokens))
+    merges = tokenizer.merges
+    if respelled := [index for index in texts if tokens[index] != tokenizer.tokens[index]]:
+        merges = merges[~np.isin(merges[:, :3], respelled).any(1)]
+    tokenizer = replace(tokenizer, tokens=tokens, merges=merges)
+    if (first := steps.Prepend(SPACE_SYMBOL, first_only=True)) in tokenizer.normalizers:
+        others = tuple(step for step in tokenizer.normalizers if step != first)
+        tokenizer = replace(
+            tokenizer, normalizers=others, pre_tokenizers=(steps.Metaspace("first"),)
+        )
+    library = _library(tokenizer)
+    add_tokens(library, tokenizer.added)
+    library.decoder = decoders.ByteLevel() if tokenizer.byte_level else _piece_decoder(tokenizer)
+    before, after = (
+        [tokens[n] for n in ids] for ids in (tokenizer.prefix_ids, tokenizer.suffix_ids)
+    )
+    if framing := [(tokens[n], n) for n in (*tokenizer.prefix_ids, *tokenizer.suffix_ids)]:
+        library.post_processor = processors.TemplateProcessing(
+            [*before, "$A", *after], None, framing
+        )
+    return str(library.to_str())
+
+
+def _piece_decoder(tokenizer: Tokenizer) -> Any:
+    printed = [(tokenizer.tokens[index], text) for index, text in tokenizer.printed.items()]
+    prepends = any(
+        isinstance(step, steps.Prepend) or getattr(step, "prepend", "never") != "never"
+        for step in (*tokenizer.normalizers, *tokenizer.pre_tokenizers)
+    )
+    replacements = (decoders.Replace(*pair) for pair in (*printed, (SPACE_SYMBOL, " ")))
+    joined = [*replacements, decoders.ByteFallback(), decoders.Fuse()]
+    return decoders.Sequence(joined + [decoders.Strip(" ", 1, 0)] * prepends)
+
+
+def _library(tokenizer: Tokenizer) -> Any:
+    library = tokenizers.Tokenizer(_model(tokenizer))
+    if own := list(_normalizers(tokenizer)):
+        library.normalizer = normalizers.Sequence(own)
+    if own := list(_pre_tokenizers(tokenizer)):
+        library.pre_tokenizer = pre_tokenizers.Sequence(own)
+    return library
 
 
 def _model(tokenizer: Tokenizer) -> Any:

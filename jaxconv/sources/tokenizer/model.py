@@ -8,6 +8,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxconv.errors import JaxconvError
+
 SPACE_SYMBOL = "▁"
 
 
@@ -138,6 +140,13 @@ class Tokenizer:
         prepends = any(isinstance(step, Prepend) for step in self.normalizers)
         tokens = (token for token in self.added if token.id in self.prefix_ids)
         return any(token.rstrip or (token.normalized and prepends) for token in tokens)
+
+    def check_fits(self, rows: int) -> None:
+        if self.size > rows:
+            raise JaxconvError(
+                f"the tokenizer has ids up to {self.size - 1}, but the embedding has only "
+                f"{rows} rows; resize the embedding or use the model's own tokenizer"
+            )
 
     def find(self, text: str) -> int | None:
         """The id of the added token, or else of the vocabulary entry, with this text."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxconv.families.architecture import Architecture
 from jaxconv.targets.mnn.names import GRAPH_FILE, WEIGHT_FILE
+from jaxconv.targets.settings import sampling_settings
 
 _SAMPLING = {
     "temperature": 0.8,
@@ -19,11 +20,7 @@ def runtime_config(
     architecture: Architecture, generation: Mapping[str, Any], tokenizer_file: str
 ) -> dict[str, Any]:
     """The settings that a user may change. Sampling follows the model's maker."""
-    sampling = _SAMPLING | {
-        key: value
-        for key in _SAMPLING
-        if type(value := generation.get(key, 0)) in (int, float) and 0 < value < 2**31
-    }
+    sampling = _SAMPLING | sampling_settings(generation)
     samplers = ["topK", "topP", "min_p", "temperature"]
     return {
         "llm_model": GRAPH_FILE,

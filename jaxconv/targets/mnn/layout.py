@@ -37,8 +37,7 @@ class Layout:
         self.records: dict[str, Record] = {}
         self.norms: dict[str, list[int]] = {}
         self._model = model
-        self._kept = frozenset(chosen.kept)
-        self._method = chosen.rounding
+        self._chosen = chosen
         self._legacy = legacy
         schemes = chosen.matrices
         placed: dict[tuple[Origin, Scheme], str] = {}
@@ -80,8 +79,8 @@ class Layout:
         self._claim(module, tensor, str(scheme), WEIGHT_FILE, end - start)
         self.records[module] = record
         self.pieces.append(Piece(WEIGHT_FILE, start, record.header))
-        offsets = (data,) if scheme.is_float else (data, scales)
-        self.jobs.append(Job(module, tensor, self._encoder(module, record), WEIGHT_FILE, offsets))
+        places = ((WEIGHT_FILE, data), (WEIGHT_FILE, scales))[: 1 if scheme.is_float else 2]
+        self.jobs.append(Job(module, tensor, self._encoder(module, record), places))
         if has_bias:
             self._add_floats(bias, partial(self._model.bias, module))
 
@@ -101,13 +100,15 @@ class Layout:
             encoder, label, config = FloatEncoder("bfloat16"), "bfloat16", {}
             file = "embeddings_bf16.bin"
         self._claim(EMBEDDING, tensor, label, file, data + scales)
-        self.jobs.append(Job(EMBEDDING, tensor, encoder, file, (0, data) if scales else (0,)))
+        self.jobs.append(
+            Job(EMBEDDING, tensor, encoder, ((file, 0), (file, data))[: 1 + bool(scales)])
+        )
         return config | {"embedding_file": file}
 
     def _encoder(self, module: str, record: Record) -> Encoder:
         if record.scheme.is_float:
-            return FloatEncoder(f"float{record.scheme.bits}")
-        return BlockEncoder(record.scheme, record.block, module in self._kept, self._method)
+            return FloatEncoder(record.scheme.float_type)
+        return BlockEncoder(record.scheme, record.block, self._chosen.method(module))
 
     def _claim(self, module: str, tensor: Tensor, label: str, file: str, size: int) -> int:
         offset = self.sizes.get(file, 0)

@@ -5,25 +5,28 @@ from functools import cache, partial
 
 from jaxconv.engine.plan import Plan
 from jaxconv.files import json_bytes
-from jaxconv.model.checkpoint import Checkpoint
-from jaxconv.model.model import Model
+from jaxconv.recipe import OPTIONS, Recipe
+from jaxconv.sources.opened import CheckpointSource
 from jaxconv.targets.codes import Schemes
 from jaxconv.targets.mnn import config, flatbuffer
 from jaxconv.targets.mnn.layout import Layout
 from jaxconv.targets.mnn.names import CONFIG_FILE, GRAPH_FILE, MODEL_CONFIG_FILE
 from jaxconv.targets.mnn.network import build_net, net_json
-from jaxconv.targets.mnn.tokenizer import TokenizerFile
+from jaxconv.targets.mnn.schemes import choose_schemes
+from jaxconv.targets.mnn.tokenizer import encode_tokenizer
+from jaxconv.targets.target import Manifest, Target
 
 
-def plan_mnn(
-    checkpoint: Checkpoint, model: Model, schemes: Schemes, tokenizer: TokenizerFile, legacy: bool
-) -> Plan:
-    architecture = model.architecture
+def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: Manifest) -> Plan:
+    model, architecture, legacy = source.model, source.model.architecture, recipe.legacy
+    tokenizer = encode_tokenizer(source.tokenizer, architecture.vocabulary, legacy=legacy)
     layout = Layout(model, schemes, legacy)
     net = cache(partial(build_net, model, layout, legacy))
     model_config = config.model_config(architecture) | layout.embedding_config
     model_config |= tokenizer.llm_config
-    runtime_config = config.runtime_config(architecture, checkpoint.generation, tokenizer.name)
+    runtime_config = config.runtime_config(
+        architecture, source.checkpoint.generation, tokenizer.name
+    )
     documents: dict[str, Callable[[], bytes]] = {
         GRAPH_FILE: lambda: flatbuffer.encode(net()),
         f"{GRAPH_FILE}.json": lambda: net_json(net()),
@@ -33,3 +36,6 @@ def plan_mnn(
     }
     notes = [*schemes.notes, *config.runtime_notes(architecture), *tokenizer.notes]
     return layout.plan(documents, notes)
+
+
+TARGET = Target("mnn", {*OPTIONS, "rule"} - {"type", "sm", "tp"}, choose_schemes, _plan)

@@ -4,38 +4,16 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
 from jaxconv.targets.mnn.runtime import Runtime
-
-
-class RuntimeFailure(JaxconvError):
-    pass
-
-
-@dataclass(frozen=True)
-class Questions:
-    steps: Sequence[Sequence[int]] = ()
-    """Tokens to feed, in these portions."""
-    texts: Sequence[str] = ()
-    chats: Sequence[Sequence[Mapping[str, str]]] = ()
-    stop_ids: Sequence[int] = ()
-
-
-@dataclass(frozen=True)
-class Answers:
-    logits: NDArray[np.float32]
-    text_ids: list[list[int]]
-    prompts: list[str]
-    prompt_ids: list[list[int]]
-    stops: list[bool]
+from jaxconv.targets.output import Answers, Questions, RuntimeFailure
 
 
 def probe(folder: Path, settings: Mapping[str, Any], questions: Questions) -> Answers:

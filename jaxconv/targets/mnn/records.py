@@ -20,7 +20,6 @@ class BlockEncoder:
 
     scheme: Scheme
     span: int
-    keep_codes: bool = False
     method: str = "rtn"
 
     def sizes(self, weights: int) -> tuple[int, ...]:
@@ -30,20 +29,8 @@ class BlockEncoder:
     def __call__(self, weights: "Weights") -> "Encoded":
         from jaxconv_kernels.faults import quantized_faults
         from jaxconv_kernels.packing import interleave, pack
-        from jaxconv_kernels.quantized import Quantized, regrid
 
-        scheme = self.scheme
-        if self.keep_codes:
-            assert isinstance(weights, Quantized)
-            result = regrid(
-                weights,
-                bits=scheme.bits,
-                block=self.span,
-                symmetric=scheme.symmetric,
-                scale_type=scheme.scale_type,
-            )
-        else:
-            result = round_blocks(weights, scheme, self.span, self.method)
+        result = round_blocks(weights, self.scheme, self.span, self.method)
         alpha = result.scale if result.offset is None else interleave([result.offset, result.scale])
         return (pack(result.codes, result.bits), alpha), quantized_faults(result)
 

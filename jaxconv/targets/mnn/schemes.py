@@ -9,7 +9,12 @@ from jaxconv.model.model import Modules
 from jaxconv.recipe import Recipe, Settings
 from jaxconv.scheme import Scheme
 from jaxconv.targets.codes import Schemes, can_keep, describe
-from jaxconv.targets.settings import following_source, specific_settings
+from jaxconv.targets.settings import (
+    following_source,
+    rounding_method,
+    specific_settings,
+    with_scales_widened,
+)
 
 # The runtime's embedding reader takes every other quantized width for 4 bits.
 _EMBEDDING_WIDTHS = (4, 8, 16)
@@ -52,24 +57,12 @@ def choose_schemes(model: Modules, recipe: Recipe, widened: Collection[str]) -> 
                 raise JaxconvError("MNN 3.4 has no fp16 scales; drop `scale_bits`")
             scheme = replace(scheme, scale_bits=32)
         if module in widened:
-            if settings.scale_bits or scheme.is_float:
-                raise _overflow(tensor.name, scheme)
-            scheme = replace(scheme, scale_bits=32)
-            notes.append(f"{module} has fp32 scales: its weights are too large for fp16 ones")
+            scheme = with_scales_widened(module, tensor, scheme, settings, notes)
         matrices[module] = scheme
-    if recipe.method == "hqq" and any(s.symmetric for m, s in matrices.items() if m not in kept):
-        raise JaxconvError(
-            "hqq moves each block's offset, and symmetric ones have none; drop `sym`"
-        )
-    notes = [*describe(model, matrices, kept), *dict.fromkeys(notes)]
-    return Schemes(matrices, kept, notes, "hqq" if recipe.method == "hqq" else "rtn")
-
-
-def _overflow(tensor: str, scheme: Scheme) -> JaxconvError:
-    if scheme.is_float:
-        return JaxconvError(f"tensor {tensor} has a weight too large for {scheme}")
-    hint = "; use --scale-bits 32" if scheme.scale_bits == 16 else ""
-    return JaxconvError(f"tensor {tensor} needs a scale too large for {scheme.scale_type}{hint}")
+    rounding = rounding_method(recipe, (matrices[m] for m in matrices.keys() - kept), "drop `sym`")
+    return Schemes(
+        matrices, kept, [*describe(model, matrices, kept), *dict.fromkeys(notes)], rounding
+    )
 
 
 def _can_share(

@@ -107,7 +107,7 @@ def record_tensor(
         codes = FilePlane(path, start, "uint8", record.columns * scheme.bits // 8)
         span = int(np.lcm(record.block, 8))
     numbers = record.columns // record.block * (1 if scheme.symmetric else 2)
-    alpha = FilePlane(path, start + record.parts()[1], scheme.scale_type, numbers)
+    alpha = FilePlane(path, start + record.parts()[1], scheme.float_type, numbers)
     decoder = BlockDecoder(scheme, record.block, span, lowest_code)
     if lowest_code:
         scheme = replace(scheme, scale_bits=32)  # the true offsets need it

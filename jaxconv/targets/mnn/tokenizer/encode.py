@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from jaxconv.errors import JaxconvError
 from jaxconv.sources.tokenizer.model import Tokenizer
 from jaxconv.targets.mnn.tokenizer.mtok import encode_mtok
 from jaxconv.targets.mnn.tokenizer.pipeline import marks_text_start
@@ -22,11 +21,7 @@ class TokenizerFile:
 
 def encode_tokenizer(tokenizer: Tokenizer, rows: int, *, legacy: bool = False) -> TokenizerFile:
     """`rows` is the embedding's row count. `legacy` writes the format of MNN before 3.5."""
-    if tokenizer.size > rows:
-        raise JaxconvError(
-            f"the tokenizer has ids up to {tokenizer.size - 1}, but the embedding has only "
-            f"{rows} rows; resize the embedding or use the model's own tokenizer"
-        )
+    tokenizer.check_fits(rows)
     notes = list(tokenizer.notes)
     prefix_ids = tokenizer.prefix_ids
     llm_config: dict[str, Any] = {}

@@ -1,0 +1,1 @@
+"""ggmf files, for the GPT-NeoX loader of redpajama.cpp."""

@@ -1,0 +1,1 @@
+"""ONNX folders, for ONNX Runtime and onnxruntime-genai."""

@@ -1,0 +1,43 @@
+"""What a format provides for writing. `jaxconv.targets.NAME.plan` defines each as `TARGET`."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from jaxconv.engine.plan import Plan
+from jaxconv.errors import JaxconvError
+from jaxconv.model.model import Model
+from jaxconv.recipe import Recipe
+from jaxconv.sources.opened import CheckpointSource
+from jaxconv.targets.codes import Schemes
+
+FORMATS = ("mnn", "gguf", "ggmf", "onnx", "trtllm")
+Manifest = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    options: Collection[str]
+    """Those of a recipe that it takes."""
+    choose_schemes: Callable[[Model, Recipe, Collection[str]], Schemes]
+    """The last argument names the modules that an earlier run found to overflow."""
+    plan: Callable[[CheckpointSource, Schemes, Recipe, Manifest], Plan]
+    """The source's model is as it will be stored. The manifest is for a file that holds its own."""
+    is_file: bool = False
+    """Whether the output is the plan's entry alone."""
+
+    def refuse_other_options(self, recipe: Recipe) -> None:
+        for option in recipe.document().keys() - set(self.options):
+            takers = [name for name in FORMATS if option in find_target(name).options]
+            raise JaxconvError(
+                f"`{option}` does not apply to {self.name}; it is for --to {' or '.join(takers)}"
+            )
+
+
+def find_target(name: str) -> Target:
+    if name not in FORMATS:
+        raise JaxconvError(f"`to` must be one of {', '.join(FORMATS)}, not {name!r}")
+    target: Target = import_module(f"jaxconv.targets.{name}.plan").TARGET
+    return target

@@ -1,0 +1,1 @@
+"""Checkpoint folders, from which TensorRT-LLM builds engines."""
