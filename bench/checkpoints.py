@@ -30,6 +30,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "17B": _llama(5120, 20480, 41, 40, 40),
     "Qwen2.5-0.5B": _llama(896, 4864, 24, 14, 2) | {"model_type": "qwen2", "vocab_size": 151936},
     "Qwen3-8B": _llama(4096, 12288, 36, 32, 8) | _QWEN3,
+    "Qwen3-8B, 3 layers": _llama(4096, 12288, 3, 32, 8) | _QWEN3,
     "Qwen3-30B-A3B, 12 layers": _llama(2048, 6144, 12, 32, 4) | _QWEN3_MOE,
     "Qwen3-30B-A3B": _llama(2048, 6144, 48, 32, 4) | _QWEN3_MOE,
 }

@@ -7,6 +7,7 @@ from jaxconv.errors import JaxconvError
 from jaxconv.version import __version__
 
 if TYPE_CHECKING:
+    from jaxconv.api.batch import batch
     from jaxconv.api.chat import Conversation, chat
     from jaxconv.api.compare import compare
     from jaxconv.api.convert import convert
@@ -19,6 +20,7 @@ __all__ = [
     "Conversation",
     "JaxconvError",
     "__version__",
+    "batch",
     "chat",
     "compare",
     "convert",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,32 @@ class Conversion:
     dry_run: bool
     notes: Sequence[str]
     tensors: Sequence[TensorInfo]
+
+
+Status = Literal["converted", "up to date", "planned", "failed"]
+
+
+@dataclass(frozen=True)
+class JobResult:
+    number: int
+    """Counting from 1."""
+    source: str
+    output: str
+    status: Status
+    error: str | None = None
+    size: int | None = None
+    """This and the rest are those of its `Conversion`, if it had one."""
+    bits_per_weight: float | None = None
+    seconds: float | None = None
+    """Jobs that share a source are converted together, and each gives the time of all."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    passed: bool
+    seconds: float
+    jobs: Sequence[JobResult]
 
 
 @dataclass(frozen=True)

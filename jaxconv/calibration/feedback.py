@@ -4,10 +4,12 @@ The stage then aims at the unquantized model's output, and so undoes some of the
 """
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import Array
+from threadpoolctl import threadpool_limits
 
 from jaxconv.calibration.blocks import Stage
 from jaxconv.calibration.statistics import Observed
@@ -34,6 +36,14 @@ class Feedback:
         if self.is_output:
             return weights + self.correction[start : start + len(weights)]
         return weights + product("ri,ij->rj", weights, self.correction)
+
+
+def _one_lapack_thread() -> AbstractContextManager[object]:
+    """With more it factorizes in another order, so that results would depend on the cores."""
+    import scipy.linalg  # noqa: F401  (loads the LAPACK that JAX calls)
+
+    limit: AbstractContextManager[object] = threadpool_limits(1, "blas")
+    return limit
 
 
 def measure_feedback(
@@ -72,7 +82,8 @@ def measure_feedback(
     shrinkage = max(columns / (columns + tokens / 2), _LEAST_SHRINKAGE)
     for damping in _DAMPINGS:
         moments = regularize(moments, shrinkage if damping == _DAMPINGS[0] else 0, damping)
-        curvature = factorize(moments)
+        with _one_lapack_thread():
+            curvature = factorize(moments)
         if jnp.isfinite(jnp.diag(curvature.root)).all():
             return Feedback(curvature, solve(curvature, misses * (1 - shrinkage)), stage.is_output)
     return None

@@ -16,7 +16,7 @@ from jaxconv.calibration.statistics import Observed
 from jaxconv.calibration.taps import Chunks, Pass
 from jaxconv.calibration.task import Task
 from jaxconv.engine.devices import release_memory
-from jaxconv.model.loading import load, refuse_not_finite, row_ranges
+from jaxconv.model.loading import current_device, load, refuse_not_finite, row_ranges
 from jaxconv.model.model import Model
 from jaxconv.model.rounded import grid_of
 from jaxconv.scheme import Scheme
@@ -70,7 +70,9 @@ class Fitting:
         rows = stage.producer_rows(weights.shape[1])
         if self.task.method == "awq":
             scheme = schemes[self.name(stage.name)]
-            factors = _awq_kernel(scheme)(weights, observed.products, rows)
+            factors = _awq_kernel(scheme, current_device().platform)(
+                weights, observed.products, rows
+            )
         else:
             factors = jax.jit(balancing_factors)(weights, observed.squares, rows)
         self._columns |= dict.fromkeys(stage.modules, factors)
@@ -133,23 +135,24 @@ class Fitting:
             if feedback:
                 weights = feedback.target(weights, start)
             curvature = feedback and feedback.curvature
-            yield start, jax.block_until_ready(_kernel(scheme)(weights, importance, curvature))
+            fit = _kernel(scheme, current_device().platform)
+            yield start, jax.block_until_ready(fit(weights, importance, curvature))
 
 
 @lru_cache(maxsize=64)
-def _kernel(scheme: Scheme) -> Any:
+def _kernel(scheme: Scheme, platform: str) -> Any:
     def fit(weights: Array, importance: Array, curvature: Curvature | None) -> Quantized:
         grid = grid_of(scheme, weights.shape[1])
         found = search(weights, importance, grid)
         return found if curvature is None else gptq(weights, curvature, found, grid)
 
-    return fusion.jit(fit, jax.default_backend())
+    return fusion.jit(fit, platform)
 
 
 @lru_cache(maxsize=64)
-def _awq_kernel(scheme: Scheme) -> Any:
+def _awq_kernel(scheme: Scheme, platform: str) -> Any:
     def rounded(weights: Array) -> Array:
         grid = replace(grid_of(scheme, weights.shape[1]), scale_type="f4")
         return round_to_nearest(weights, **grid.settings()).dequantize()
 
-    return fusion.jit(partial(awq_factors, rounded=rounded), jax.default_backend())
+    return fusion.jit(partial(awq_factors, rounded=rounded), platform)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxconv.cli.batch import batch
 from jaxconv.cli.chat import chat
 from jaxconv.cli.compare import compare
 from jaxconv.cli.convert import convert
@@ -17,7 +18,7 @@ from jaxconv.errors import JaxconvError
 from jaxconv.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, inspect, verify, compare, chat, llmexport):
+for command in (convert, batch, inspect, verify, compare, chat, llmexport):
     app.command()(command)
 
 

@@ -16,11 +16,11 @@ def find_devices(kind: str) -> list[Any]:
     # Or the first process takes most of a card. It counts only if JAX has not been used yet.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if kind == "auto":
-        return jax.local_devices()
+        return list(jax.local_devices())
     if kind not in _EXTRAS:
         raise JaxconvError(f"`device` must be auto, cpu, gpu or tpu, not {kind!r}")
     try:
-        return jax.local_devices(backend=kind)
+        return list(jax.local_devices(backend=kind))
     except RuntimeError:
         hint = f"; install jaxconv with its `{_EXTRAS[kind]}` extra" if _EXTRAS[kind] else ""
         raise JaxconvError(f"JAX finds no {kind.upper()}{hint}") from None

@@ -40,6 +40,10 @@ class Job:
     places: tuple[tuple[str, int], ...]
 
 
+Overflow = tuple[str, str]
+"""The module and the file of a job whose results are too large for their type."""
+
+
 @dataclass(frozen=True)
 class Piece:
     """A few bytes that need no kernel, made when they are written."""

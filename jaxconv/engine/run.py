@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from jaxconv.engine.output import OutputFiles, create_files, discarding
-from jaxconv.engine.plan import Job, Plan
+from jaxconv.engine.plan import Job, Overflow, Plan
 from jaxconv.engine.threads import Record
 from jaxconv.engine.tiles import total_work
 
@@ -65,9 +65,9 @@ class _Tally:
         self.overflowed: dict[Path, set[str]] = {}
         self._done, self._total, self._progress = 0, total_work(jobs), progress
 
-    def record(self, work: int, overflowed: Sequence[Job]) -> None:
-        for job in overflowed:
-            self.overflowed.setdefault(Path(job.places[0][0]).parent, set()).add(job.module)
+    def record(self, work: int, overflowed: Sequence[Overflow]) -> None:
+        for module, file in overflowed:
+            self.overflowed.setdefault(Path(file).parent, set()).add(module)
         self._done += work
         if self._progress:
             self._progress("Converting", self._done, self._total)

@@ -2,20 +2,20 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from jaxconv.engine.output import OutputFiles
-from jaxconv.engine.plan import Job
+from jaxconv.engine.plan import Job, Overflow
 from jaxconv.engine.tiles import Tile, cut
 
 if TYPE_CHECKING:
-    from jaxconv.engine.worker import Write
+    from jaxconv.engine.worker import Worker
 
-Record = Callable[[int, Sequence[Job]], None]
+Record = Callable[[int, Sequence[Overflow]], None]
 """Is told of some finished work, and of the jobs that overflowed in it."""
 
 # Weights in a tile. A CPU's stay in its caches; an accelerator's must outweigh each launch.
@@ -31,41 +31,22 @@ class Threads:
 
     @contextmanager
     def converting(self, jobs: Sequence[Job], files: OutputFiles, record: Record) -> Iterator[None]:
-        """Tiles are converted while the block runs, and all are done when it ends."""
-        begun = threading.Event()
-
-        def note(work: int, overflowed: Sequence[Job]) -> None:
-            begun.set()
-            record(work, overflowed)
-
-        with ThreadPoolExecutor(1) as pool:
+        queue = _Queue(record)
+        with ThreadPoolExecutor(2**10) as pool:
             try:
                 # Importing JAX and compiling keep only one core busy.
-                pool.submit(files.warm, lambda: not begun.is_set())
-                with self.draining(cut(jobs, self.tile_weights()), files.write, note):
-                    yield
-            finally:
-                begun.set()
+                pool.submit(files.warm, lambda: not (queue.begun or queue.stopped))
+                from jaxconv.engine.devices import find_devices
+                from jaxconv.engine.worker import Worker
 
-    def tile_weights(self) -> int:
-        from jaxconv.engine.devices import find_devices
-
-        return TILE_WEIGHTS[find_devices(self.device)[0].platform]
-
-    @contextmanager
-    def draining(self, tiles: Iterable[Tile], write: "Write", record: Record) -> Iterator[None]:
-        from jaxconv.engine.devices import find_devices
-        from jaxconv.engine.worker import Worker
-
-        devices, queue = find_devices(self.device), _Queue(iter(tiles), record)
-        count = max(_thread_count(), len(devices))
-        with ThreadPoolExecutor(count) as pool:
-            try:
-                workers = (Worker(devices[n % len(devices)], write) for n in range(count))
-                futures = [pool.submit(queue.drain, worker.run) for worker in workers]
+                devices = find_devices(self.device)
+                tiles = cut(jobs, TILE_WEIGHTS[devices[0].platform])
+                count = max(_thread_count(), len(devices))
+                workers = (Worker(devices[index % len(devices)]) for index in range(count))
+                drains = [pool.submit(queue.drain, tiles, worker, files) for worker in workers]
                 yield
-                for future in futures:
-                    future.result()
+                for drain in drains:
+                    drain.result()
             finally:
                 queue.stopped = True
 
@@ -73,23 +54,23 @@ class Threads:
 class _Queue:
     """Hands out tiles until they run out or one fails."""
 
-    def __init__(self, tiles: Iterator[Tile], record: Record) -> None:
-        self.stopped = False
-        self._tiles, self._record = tiles, record
-        self._lock = threading.Lock()
+    def __init__(self, record: Record) -> None:
+        self.begun = self.stopped = False
+        self._record, self._lock = record, threading.Lock()
 
-    def drain(self, convert: Callable[[Tile], list[Job]]) -> None:
+    def drain(self, tiles: Iterator[Tile], worker: "Worker", files: OutputFiles) -> None:
         try:
-            while tile := self._next():
-                overflowed = convert(tile)
+            while tile := self._next(tiles):
+                overflowed = worker.run(tile, files.write)
                 with self._lock:
+                    self.begun = True
                     self._record(tile.work, overflowed)
         finally:
             self.stopped = True
 
-    def _next(self) -> Tile | None:
+    def _next(self, tiles: Iterator[Tile]) -> Tile | None:
         with self._lock:
-            return None if self.stopped else next(self._tiles, None)
+            return None if self.stopped else next(tiles, None)
 
 
 def _thread_count() -> int:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxconv.engine.plan import Job
+from jaxconv.engine.plan import Job, Overflow
 from jaxconv.engine.tiles import Kernel, Segment, Tile, routes_of, shared_arrays
 from jaxconv.model.model import not_finite
 from jaxconv.model.tensor import Bytes, aligned_bytes, read_rows, row_bytes
@@ -25,13 +25,12 @@ _compiling: dict[tuple[Kernel, Any], threading.Lock] = defaultdict(threading.Loc
 class Worker:
     """Serves one thread, reusing its buffers for as long as the kernel stays the same."""
 
-    def __init__(self, device: Any, write: Write) -> None:
+    def __init__(self, device: Any) -> None:
         self._device = device
-        self._write = write
         self._kernel: Kernel | None = None
 
-    def run(self, tile: Tile) -> list[Job]:
-        """Write the tile, and return those of its jobs whose results overflow their type."""
+    def run(self, tile: Tile, write: Write) -> list[Overflow]:
+        """Write the tile, and name those of its jobs whose results overflow their type."""
         kernel = tile.kernel
         if kernel != self._kernel:
             self._prepare(kernel)
@@ -47,9 +46,10 @@ class Worker:
                     sizes(segment.weights),
                     strict=True,
                 ):
-                    self._write(file, offset + before, stream[first : first + size])
+                    write(file, offset + before, stream[first : first + size])
         faulty = tile.segments if flags.any() else ()
-        return [job for segment in faulty for job in self._overflowing(kernel, segment)]
+        jobs = (job for segment in faulty for job in self._overflowing(kernel, segment))
+        return [(job.module, job.places[0][0]) for job in jobs]
 
     def _prepare(self, kernel: Kernel) -> None:
         self._kernel = kernel

@@ -13,7 +13,14 @@ from jaxconv.model.tensor import Decoder, Tensor
 from jaxconv_kernels import fusion
 from jaxconv_kernels.quantized import dense
 
-CHUNK_WEIGHTS = 2**23
+# An accelerator takes as long over a column of few rows as over one of many.
+CHUNK_WEIGHTS = {"cpu": 2**23, "gpu": 2**26, "tpu": 2**26}
+
+
+def current_device() -> Any:
+    """Where new arrays go."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
 def load(
@@ -23,12 +30,14 @@ def load(
     planes = tensor.read(start, tensor.rows if stop is None else stop)
     if tensor.dtype == dtype:
         return jnp.asarray(jax.device_put(planes[0].reshape(-1, *tensor.shape[1:]), may_alias=True))
-    values: jax.Array = _decode(tensor.decoder, tensor.shape[1:], dtype)(*planes)
+    values: jax.Array = _decode(tensor.decoder, tensor.shape[1:], dtype, current_device().platform)(
+        *planes
+    )
     return values
 
 
 def row_ranges(tensor: Tensor) -> Iterator[tuple[int, int]]:
-    step = max(CHUNK_WEIGHTS // tensor.columns // 8, 1) * 8
+    step = max(CHUNK_WEIGHTS[current_device().platform] // tensor.columns // 8, 1) * 8
     for start in range(0, tensor.rows, step):
         yield start, min(start + step, tensor.rows)
 
@@ -42,8 +51,8 @@ def refuse_not_finite(model: Modules, overflowing: str) -> NoReturn:
 
 
 @lru_cache(maxsize=256)
-def _decode(decoder: Decoder, row_shape: tuple[int, ...], dtype: str) -> Any:
+def _decode(decoder: Decoder, row_shape: tuple[int, ...], dtype: str, platform: str) -> Any:
     def decode(*planes: jax.Array) -> jax.Array:
         return dense(decoder(*planes)).astype(dtype).reshape(-1, *row_shape)
 
-    return fusion.jit(decode, jax.default_backend())
+    return fusion.jit(decode, platform)

@@ -15,13 +15,13 @@ from jaxconv.families import architecture as parts
 from jaxconv.families.architecture import Architecture, Layer
 from jaxconv.model import forward
 from jaxconv.model.jax_ops import JaxOps, KeysAndValues, Parameters, Step
-from jaxconv.model.loading import row_ranges
+from jaxconv.model.loading import current_device, row_ranges
 from jaxconv.model.model import Model
 from jaxconv.model.parameters import embedded, head_parameters, layer_parameters, step_at
 from jaxconv_kernels.sampling import draw
 
 RESIDENT_BYTES = 2**31
-"""A model that takes more than this is read anew for every pass."""
+"""A model that takes more than this, or than half an accelerator, is read anew for every pass."""
 
 
 @dataclass
@@ -47,7 +47,8 @@ class Runner:
         """With `stream`, one layer is in memory at a time. `dtype` is for matrices and caches."""
         if stream is None:
             weights = sum(tensor.size for tensor in model.weights.values())
-            stream = weights * np.dtype(dtype).itemsize > RESIDENT_BYTES
+            room = (current_device().memory_stats() or {}).get("bytes_limit", 0) // 2
+            stream = weights * np.dtype(dtype).itemsize > (room or RESIDENT_BYTES)
         self._model = model
         self._architecture = model.architecture
         self._dtype = dtype

@@ -189,6 +189,8 @@ class Tensor:
         return self.planes[0].dtype if isinstance(self.decoder, Floats) else None
 
     def take(self, rows: Rows) -> "Tensor":
+        if isinstance(rows, range) and rows == range(self.rows):
+            return self
         planes = tuple(take_rows(plane, rows) for plane in self.planes)
         regrouped = self.regrouped and replace(
             self.regrouped, tensor=self.regrouped.tensor.take(rows)

@@ -148,7 +148,7 @@ def _refit(
         moving = own + zero if grid.tied and not grid.symmetric else own
         inner = lax.dynamic_slice_in_dim(links, start, block, axis=1)
         pulls, bent = product("ij,jr->ir", links, errors), product("ij,jr->ir", inner, moving)
-        spread, both, flat = total(moving * bent), total(bent), inner.sum()
+        spread, both, flat = total(moving * bent), total(bent), inner.sum(-1).sum()
         along, across, least = total(moving * pulls), total(pulls), 1e-4 * spread
         if not grid.tied:
             spread, along = spread - both * both / flat, along - across * both / flat

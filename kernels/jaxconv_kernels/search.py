@@ -73,7 +73,7 @@ def search(
     def attempt(index: jax.Array, best: _Fit) -> _Fit:
         fresh = trimmed(jnp.asarray(trials)[jnp.minimum(index, len(trials) - 1)])
         start = (jnp.where(index < len(trials), *p) for p in zip(fresh, best[1:], strict=True))
-        fit = _refit(blocks, shares, *start, grid)
+        fit = _refit(blocks, shares, next(start), next(start), grid)
         error, scale, offset = (
             jnp.where(fit[0] < best[0], *pair) for pair in zip(fit, best, strict=True)
         )

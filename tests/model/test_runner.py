@@ -21,7 +21,7 @@ def model(llama):
 
 
 def test_a_batch_matches_transformers_when_streamed_in_pieces(llama, model, monkeypatch):
-    monkeypatch.setattr(loading, "CHUNK_WEIGHTS", 200 * 128)
+    monkeypatch.setitem(loading.CHUNK_WEIGHTS, "cpu", 200 * 128)
     expected = llama.model(torch.tensor(PROMPTS)).logits.detach().numpy()
     assert relative_error(Runner(model, stream=True).logits(PROMPTS), expected) < 1e-4
 

@@ -32,7 +32,7 @@ def _value(value: Any) -> bytes:
     match value:
         case bool():
             return struct.pack("<I?", _BOOL, value)
-        case np.int32():
+        case np.integer():
             return struct.pack("<Ii", _INT32, value)
         case int():
             return struct.pack("<II", _UINT32, value)

@@ -82,7 +82,7 @@ class GgufOutput(Runnable):
     def check_settings(self, model: Model) -> None:
         graph = choose_graph(model)
         for key, value in graph_settings(model.architecture, graph).values.items():
-            actual = self.header.metadata.get(f"{graph.name}.{key}")
+            actual: Any = self.header.metadata.get(f"{graph.name}.{key}")
             if not np.array_equal(actual, np.float32(value) if type(value) is float else value):
                 raise JaxconvError(f"`{graph.name}.{key}` is {actual!r}, and should be {value!r}")
 

@@ -73,7 +73,7 @@ def _add_rope(rope: Rope, settings: Settings) -> None:
     values["rope.dimension_count"], values["rope.freq_base"] = rope.channels, rope.base
 
     def divisors(scaled: Sequence[float]) -> NDArray[np.float32]:
-        return (np.array(frequencies(rope.base, rope.channels)) / scaled).astype(np.float32)
+        return np.asarray(np.divide(frequencies(rope.base, rope.channels), scaled), np.float32)
 
     if kind == LONG_ROPE:
         assert isinstance(rope.long_context, LongFrequencies)

@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 
 def read_graph(path: Path) -> onnx.ModelProto:
+    model = onnx.ModelProto()
     try:
-        return onnx.ModelProto.FromString(read_bytes(path))
+        model.ParseFromString(read_bytes(path))
     except DecodeError:
         raise JaxconvError(f"{path} is cut off, or is not an ONNX model") from None
+    return model
 
 
 def external_tensors(path: Path) -> dict[str, Tensor]:

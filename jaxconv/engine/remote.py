@@ -1,0 +1,76 @@
+"""What a worker of a cluster does. All of it is safe to repeat."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxconv.engine.output import OutputFiles
+from jaxconv.engine.pages import Fragment, WholePages
+from jaxconv.engine.plan import Overflow
+from jaxconv.engine.tiles import Tile
+from jaxconv.environment import tune_environment
+from jaxconv.errors import JaxconvError, explaining_os_errors
+from jaxconv.version import __version__
+
+if TYPE_CHECKING:
+    from jaxconv.engine.worker import Worker
+
+
+@dataclass(frozen=True)
+class Seal:
+    """Bytes past the end of each output file, for as long as one run is writing it.
+
+    They keep a worker from a file that is not the driver's, or is by now a later run's.
+    """
+
+    token: bytes
+    offsets: Mapping[str, int]
+
+
+@explaining_os_errors()
+def as_driver_would(
+    version: str, directory: str, function: Callable[..., Any], *arguments: Any
+) -> Any:
+    if version != __version__:
+        raise JaxconvError(f"a worker has jaxconv {__version__}, and the driver has {version}")
+    tune_environment()
+    os.chdir(directory if Path(directory).is_dir() else "/")
+    return function(*arguments)
+
+
+def convert_tiles(
+    tiles: Sequence[Tile], seal: Seal, device: str
+) -> tuple[list[Overflow], list[Fragment]]:
+    """Gives the jobs that overflowed, and the bytes left to write."""
+    jobs = (job for tile in tiles for segment in tile.segments for job in segment.jobs)
+    with ExitStack() as stack:
+        names = {name for job in jobs for name, _ in job.places}
+        files = OutputFiles({name: _open_sealed(name, seal, stack) for name in names})
+        pages, worker = WholePages(files.write), _worker(device)
+        overflowed = [job for tile in tiles for job in worker.run(tile, pages.write)]
+        for descriptor in files.descriptors.values():
+            os.fsync(descriptor)  # or a host that dies later takes finished work with it
+    return overflowed, pages.leftovers()
+
+
+def _open_sealed(name: str, seal: Seal, stack: ExitStack) -> int:
+    if Path(name).exists():
+        descriptor = stack.enter_context(Path(name).open("r+b", 0)).fileno()  # noqa: SIM115
+        if os.pread(descriptor, len(seal.token), seal.offsets[name]) == seal.token:
+            return descriptor
+    raise JaxconvError(
+        f"the worker on {os.uname().nodename} does not see the driver's {name}; "
+        "every host needs the same storage at the same path"
+    )
+
+
+@cache
+def _worker(device: str) -> "Worker":
+    from jaxconv.engine.devices import find_devices
+    from jaxconv.engine.worker import Worker
+
+    return Worker(find_devices(device)[0])

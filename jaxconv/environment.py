@@ -1,0 +1,16 @@
+"""Settings that a process of ours makes for itself, and that a library may not make for others."""
+
+import os
+from pathlib import Path
+
+
+def tune_environment() -> None:
+    """Before JAX is imported. What the user has set stays."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxconv"
+    for name, value in {
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "JAX_COMPILATION_CACHE_DIR": str(cache),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
+    }.items():
+        os.environ.setdefault(name, value)
