@@ -7,6 +7,7 @@ import pytest
 from tests.support.models import Tiny
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # test processes share a card
 
 
 @pytest.fixture(scope="session")

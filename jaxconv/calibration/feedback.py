@@ -15,9 +15,8 @@ from jaxconv.calibration.blocks import Stage
 from jaxconv.calibration.statistics import Observed
 from jaxconv.calibration.taps import Chunks, Pass, output_of
 from jaxconv.engine.devices import release_memory
-from jaxconv_kernels.gptq import Curvature, factorize, regularize, solve
+from jaxconv_kernels.gptq import Curvature, corrected, factorize, regularize, solve
 from jaxconv_kernels.moments import add_products
-from jaxconv_kernels.products import product
 
 # Correlations measured on a little text are partly chance. Believing them all costs a tenth.
 _LEAST_SHRINKAGE = 0.25
@@ -35,7 +34,7 @@ class Feedback:
         """What to round in place of the rows from `start` on."""
         if self.is_output:
             return weights + self.correction[start : start + len(weights)]
-        return weights + product("ri,ij->rj", weights, self.correction)
+        return corrected(weights, self.correction)
 
 
 def _one_lapack_thread() -> AbstractContextManager[object]:
@@ -68,7 +67,9 @@ def measure_feedback(
         x, share = seen[stage.name], own.shares[index]
         if stage.is_output:
             inputs.append(x.astype(jnp.bfloat16))
-            miss = original[index] - quantized.chunks[index] if block.adds_to_input else 0
+            miss = (
+                original[index] - quantized.chunks[index] if block.adds_to_input else jnp.zeros(())
+            )
             for branch in branches:
                 miss += observed[branch].values[index] - seen[output_of(branch.name)]
         else:

@@ -22,6 +22,7 @@ from jaxconv.model.rounded import grid_of
 from jaxconv.scheme import Scheme
 from jaxconv_kernels import fusion
 from jaxconv_kernels.balancing import awq_factors, balancing_factors
+from jaxconv_kernels.fusion import repeatable
 from jaxconv_kernels.gptq import Curvature, gptq
 from jaxconv_kernels.quantized import Quantized
 from jaxconv_kernels.rounding import round_to_nearest
@@ -67,14 +68,14 @@ class Fitting:
         if any(self.name(m) not in schemes or self.name(m) in self.task.fixed for m in rewritten):
             return
         weights, observed = self._sample(stage), self.observed[stage]
-        rows = stage.producer_rows(weights.shape[1])
+        rows = jnp.asarray(stage.producer_rows(weights.shape[1]))
         if self.task.method == "awq":
             scheme = schemes[self.name(stage.name)]
             factors = _awq_kernel(scheme, current_device().platform)(
                 weights, observed.products, rows
             )
         else:
-            factors = jax.jit(balancing_factors)(weights, observed.squares, rows)
+            factors = repeatable(balancing_factors)(weights, observed.squares, rows)
         self._columns |= dict.fromkeys(stage.modules, factors)
         self._rows[producer] = jnp.ones(rows.max() + 1).at[rows].set(1 / factors)
 

@@ -24,6 +24,7 @@ from jaxconv.model.model import Model
 from jaxconv.model.parameters import embedded, head_parameters, layer_parameters
 from jaxconv.model.runner import Runner, whole_layer
 from jaxconv_kernels.errors import rounding_errors
+from jaxconv_kernels.fusion import repeatable
 from jaxconv_kernels.products import product
 from jaxconv_kernels.sampling import draw
 
@@ -78,7 +79,7 @@ def _from_head(model: Model, x: Array, step: Step, seed: int) -> tuple[Array, fl
     return total, squares
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(repeatable, static_argnums=0)
 def _backward(
     part: Layer | Architecture, parameters: Parameters, x: Array, step: Step, slope: Array
 ) -> tuple[Array, dict[str, Array]]:

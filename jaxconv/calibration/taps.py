@@ -12,6 +12,7 @@ from jaxconv.calibration.blocks import Block
 from jaxconv.families.architecture import Experts
 from jaxconv.model.jax_ops import EXPERTS, JaxOps, Parameters, Step
 from jaxconv.model.ops import Ops
+from jaxconv_kernels.fusion import repeatable
 
 Chunks = Sequence[Array]
 """Values for all the text, as [sequences, tokens, channels] a few sequences at a time."""
@@ -62,7 +63,7 @@ class _TappedOps(JaxOps):
         return self.values.get(EXPERTS, jnp.zeros_like(x))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(repeatable, static_argnums=(0, 1))
 def _tap(
     block: Block, names: Sequence[str], parameters: Parameters, x: Array, step: Step, known: Values
 ) -> Values:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,6 +17,7 @@ from jaxconv.model.jax_ops import JaxOps, KeysAndValues, Parameters, Step
 from jaxconv.model.loading import current_device, row_ranges
 from jaxconv.model.model import Model
 from jaxconv.model.parameters import embedded, head_parameters, layer_parameters, step_at
+from jaxconv_kernels.fusion import repeatable
 from jaxconv_kernels.sampling import draw
 
 RESIDENT_BYTES = 2**31
@@ -135,13 +135,13 @@ class Runner:
             yield self._fetch(rows, partial(head_parameters, self._model, *rows, self._dtype))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(repeatable, static_argnums=0)
 def whole_layer(layer: Layer, parameters: Parameters, x: Array, step: Step) -> Array:
     """For whole sequences, which need no cache."""
     return forward.decoder_layer(JaxOps(parameters, step), layer, x)
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=5)
+@partial(repeatable, static_argnums=(0, 1), donate_argnums=5)
 def _layer(
     kind: type[JaxOps],
     layer: Layer,
@@ -149,12 +149,12 @@ def _layer(
     hidden: Array,
     step: Step,
     cache: KeysAndValues,
-) -> tuple[Array, KeysAndValues | None]:
+) -> tuple[Array, KeysAndValues]:
     ops = kind(parameters, step, cache)
-    return forward.decoder_layer(ops, layer, hidden), ops.cache
+    return forward.decoder_layer(ops, layer, hidden), ops.cache or ()
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(repeatable, static_argnums=(0, 1))
 def _logits(
     kind: type[JaxOps], architecture: Architecture, parameters: Parameters, hidden: Array
 ) -> Array:

@@ -5,12 +5,13 @@ reshapes with divisions that stop the loop from vectorizing. That costs a factor
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 from jax import lax
 
 Tree = TypeVar("Tree")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def materialize(values: Tree) -> Tree:
@@ -31,13 +32,19 @@ def each(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
     return result
 
 
+def repeatable(function: Function, **options: Any) -> Function:
+    """`jax.jit`, with the same results in every run. A GPU would time algorithms and race sums."""
+    fixed = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
+    return cast(Function, jax.jit(function, compiler_options=fixed, **options))
+
+
 def jit(function: Callable[..., Any], platform: str, *, one_core: bool = False) -> Any:
     """`jax.jit`, keeping barriers on a CPU, where XLA otherwise drops them before it fuses.
 
     `one_core` is for a caller that has a thread on every core already.
     """
     if platform != "cpu":
-        return jax.jit(function)
+        return repeatable(function)
     skipped = ["cse_barrier_expander"] + ["cpu-parallel-task-assigner"] * one_core
     options = {"xla_disable_hlo_passes": ",".join(skipped), "xla_cpu_prefer_vector_width": 512}
     return jax.jit(function, compiler_options=options)

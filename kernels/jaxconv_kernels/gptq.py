@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxconv_kernels.fusion import repeatable
 from jaxconv_kernels.grids import Grid, Units
 from jaxconv_kernels.products import product
 from jaxconv_kernels.quantized import Quantized
@@ -31,7 +32,7 @@ class Curvature:
     """Lower triangular. `root.T @ root` is the Hessian in that order."""
 
 
-@partial(jax.jit, donate_argnums=0)
+@partial(repeatable, donate_argnums=0)
 def regularize(moments: jax.Array, shrinkage: float, damping: float) -> jax.Array:
     """Takes a share off the correlations, and adds a share of the mean square to each square."""
     squares = jnp.diag(moments)
@@ -53,12 +54,17 @@ _cholesky = jax.jit(lambda m: lax.linalg.cholesky(m.T, symmetrize_input=False).T
 _flipped = jax.jit(lambda matrix: matrix[::-1, ::-1])
 
 
-@jax.jit
+@repeatable
 def solve(curvature: Curvature, rows: jax.Array) -> jax.Array:
     """`rows` times the inverse of the Hessian."""
     ordered = solve_triangular(curvature.root, rows.T[curvature.order], trans="T", lower=True)
     ordered = solve_triangular(curvature.root, ordered, lower=True)
     return ordered[jnp.argsort(curvature.order)].T
+
+
+@repeatable
+def corrected(weights: jax.Array, correction: jax.Array) -> jax.Array:
+    return weights + product("ri,ij->rj", weights, correction)
 
 
 def gptq(weights: jax.Array, curvature: Curvature, start: Quantized, grid: Grid) -> Quantized:

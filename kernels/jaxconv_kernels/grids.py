@@ -52,6 +52,10 @@ class Grid:
         """The range that each block's grid should span."""
         return extremes(blocks)
 
+    def is_near(self, scale: jax.Array, offset: jax.Array) -> jax.Array | bool:
+        """Whether anything like this grid can be stored."""
+        return True
+
     def units(self, scale: jax.Array, offset: jax.Array) -> Units:
         return ()
 
@@ -128,6 +132,9 @@ class NestedGrid(Grid):
     def ends(self, blocks: jax.Array) -> tuple[jax.Array, jax.Array]:
         low, high = extremes(blocks)
         return low if self.symmetric else jnp.minimum(low, 0), high
+
+    def is_near(self, scale: jax.Array, offset: jax.Array) -> jax.Array | bool:
+        return self.symmetric or self.least(scale, offset) <= 0
 
     def units(self, scale: jax.Array, offset: jax.Array) -> Units:
         if self.symmetric:

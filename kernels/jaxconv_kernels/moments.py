@@ -5,10 +5,11 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from jaxconv_kernels.fusion import repeatable
 from jaxconv_kernels.products import product
 
 
-@partial(jax.jit, donate_argnums=0)
+@partial(repeatable, donate_argnums=0)
 def add_products(
     total: jax.Array, left: jax.Array, right: jax.Array, shares: jax.Array
 ) -> jax.Array:
@@ -16,12 +17,12 @@ def add_products(
     return total + product("it,tj->ij", _flat(left * shares).T, _flat(right))
 
 
-@jax.jit
+@repeatable
 def add_squares(total: jax.Array, values: jax.Array, shares: jax.Array) -> jax.Array:
     return total + product("t,ti->i", shares.reshape(-1), _flat(values * values))
 
 
-@jax.jit
+@repeatable
 def relative_to(shares: jax.Array, values: jax.Array) -> jax.Array:
     """Shares for errors that count relative to each token's `values`, as they do before a norm."""
     lengths = jnp.square(values).mean(-1, keepdims=True)

@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxconv_kernels.fusion import repeatable
+
 _RUN = 256
 
 
-@jax.jit
+@repeatable
 def draw(logits: jax.Array, uniform: ArrayLike, temperature: float) -> jax.Array:
     """The token at which the cumulative probability passes `uniform`, from 0 to 1.
 

@@ -74,9 +74,8 @@ def search(
         fresh = trimmed(jnp.asarray(trials)[jnp.minimum(index, len(trials) - 1)])
         start = (jnp.where(index < len(trials), *p) for p in zip(fresh, best[1:], strict=True))
         fit = _refit(blocks, shares, next(start), next(start), grid)
-        error, scale, offset = (
-            jnp.where(fit[0] < best[0], *pair) for pair in zip(fit, best, strict=True)
-        )
+        better = (fit[0] < best[0]) & grid.is_near(*fit[1:])
+        error, scale, offset = (jnp.where(better, *pair) for pair in zip(fit, best, strict=True))
         return error, scale, offset
 
     scale, offset = trimmed(jnp.zeros(2))

@@ -1,0 +1,157 @@
+"""Several devices give the bytes of one, and every kernel lowers for accelerators."""
+
+import os
+from functools import partial
+
+import gguf
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxconv
+from jaxconv.api.order import Order
+from jaxconv.api.writing import Writing
+from jaxconv.calibration import fitting, sensitivity, taps
+from jaxconv.calibration.blocks import Block
+from jaxconv.engine.threads import TILE_WEIGHTS
+from jaxconv.engine.tiles import cut
+from jaxconv.engine.worker import trace_kernel
+from jaxconv.model import runner
+from jaxconv.model.binding import bind
+from jaxconv.model.jax_ops import JaxOps, Step
+from jaxconv.model.parameters import layer_parameters
+from jaxconv.scheme import Scheme
+from jaxconv.sources.folder import read_folder
+from jaxconv.sources.gguf.tensors import BLOCK_TYPES
+from jaxconv_kernels import balancing, errors, gptq, moments, sampling
+from tests.support.adapters import Tuned
+from tests.support.cases import BUILDERS
+from tests.support.gguf_files import write_gguf
+from tests.support.models import Tiny
+from tests.support.program import contents, run_jaxconv
+from tests.support.quantized import write_awq, write_gptq
+
+SCHEMES = [
+    *({"bits": bits} for bits in (3, 4, 8, 16)),
+    {"sym": True, "block": 0, "bits": 5},
+    {"method": "hqq"},
+    *({"to": "gguf", "type": kind} for kind in ("q4_0", "q5_1", "q8_0", "q4_k_m", "q5_k_m")),
+    *({"to": "onnx", "bits": bits} for bits in (4, 8)),
+    *({"to": "trtllm", "bits": bits, "tp": 2} for bits in (4, 8, 16)),
+]
+PLATFORMS = {"gpu": "cuda", "tpu": "tpu"}
+
+
+def lower(function, *arguments, platforms=("cuda", "tpu")):
+    # Triton's call is not among those that JAX promises to keep stable in a saved export.
+    unstable = [jax.export.DisabledSafetyCheck.custom_call("__gpu$xla.gpu.triton")]
+    exported = jax.export.export(function, platforms=platforms, disabled_checks=unstable)(
+        *arguments
+    )
+    assert exported.platforms == platforms and exported.mlir_module_serialized
+
+
+def test_virtual_devices_all_work_and_change_no_byte(llama, tmp_path, out):
+    jaxconv.convert(llama.folder, tmp_path / "one")
+    spying = """
+from jaxconv.engine import threads, worker
+import jax
+threads.TILE_WEIGHTS["cpu"], original = 4096, worker.Worker.run
+def run(self, *arguments):
+    result = original(self, *arguments)
+    print(*jax.tree.leaves(self._function.output_shardings)[0].device_set, flush=True)
+    return result
+worker.Worker.run = run
+"""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    done = run_jaxconv(
+        "convert", llama.folder, "-o", out, "--quiet", before=spying, env=environment
+    )
+    assert done.returncode == 0, done.stderr
+    assert all(f":{device}" in done.stdout or f"_{device}" in done.stdout for device in range(4))
+    assert contents(out) == contents(tmp_path / "one")
+
+
+def test_calibration_gives_the_same_bytes_on_one_core(tmp_path):
+    """At a width for which LAPACK would use threads."""
+    tiny = Tiny.build("llama", tmp_path / "source", num_hidden_layers=1, intermediate_size=512)
+    (text := tmp_path / "text.txt").write_text("The cat and the dog. " * 200)
+    for name, before in (("all", ""), ("one", "import os; os.sched_setaffinity(0, [0])")):
+        arguments = ["-o", tmp_path / name, "--method", "gptq", "--calib", text, "--head-bits", 16]
+        cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+        done = run_jaxconv(
+            "convert", tiny.folder, *arguments, before=before, env=os.environ | cache
+        )
+        assert done.returncode == 0, done.stderr
+    assert contents(tmp_path / "all") == contents(tmp_path / "one")
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_tile_kernels_lower(platform, tmp_path):
+    tiny = Tiny.build("llama", tmp_path / "floats", hidden_size=256, num_hidden_layers=1)
+    orders = [(tiny.folder, options) for options in SCHEMES]
+    orders += [
+        (tiny.folder, {"lora": Tuned.build(tiny.model, tmp_path / "a", use_dora=True).folder})
+    ]
+    scattered = partial(write_gptq, bits=3, sym=False, version=2, shuffled=True, desc_act=True)
+    for number, write in enumerate((write_gptq, scattered, write_awq)):
+        write(source := tiny.copy(tmp_path / str(number)))
+        orders += [(source, {}), (source, {"bits": 2})]
+    orders += [
+        (
+            write_gguf(tiny.folder, tmp_path / "g", kind=gguf.GGMLQuantizationType.Q8_0),
+            {"to": "gguf"},
+        )
+    ]
+    orders += [(jaxconv.convert(tiny.folder, tmp_path / "mnn", bits=5).output, {"bits": 4})]
+    kernels = set()
+    for source, options in orders:
+        order = Order.parse(source, tmp_path / "never", **options)
+        jobs = Writing.plan(order, order.open()).draft.planned.plan.jobs
+        kernels |= {tile.kernel for tile in cut(jobs, TILE_WEIGHTS[platform])}
+    assert len(kernels) > 35
+    for kernel in kernels:
+        function, shapes = trace_kernel(kernel, platform)
+        lower(function, *shapes, platforms=(PLATFORMS[platform],))
+
+
+@pytest.mark.parametrize("kind", BLOCK_TYPES.values(), ids=lambda kind: kind.name)
+def test_ggml_decoders_lower(kind):
+    lower(jax.jit(lambda rows: kind(rows).dequantize()), jnp.zeros((8, kind.size), jnp.uint16))
+
+
+def test_calibration_kernels_lower():
+    weights, square, vector = jnp.zeros((8, 256)), jnp.zeros((256, 256)), jnp.zeros(256)
+    curvature, shares = gptq.Curvature(square, jnp.arange(256), square), jnp.zeros((8, 1))
+    for platform, name in PLATFORMS.items():
+        for grid in ("free", "zero point", "nested"):
+            fit = fitting._kernel(Scheme(4, 32, grid=grid), platform)
+            lower(fit, weights, vector, curvature, platforms=(name,))
+        awq = fitting._awq_kernel(Scheme(4, 32), platform)
+        lower(awq, weights, square, curvature.order, platforms=(name,))
+    for function, *arguments in [
+        (jax.jit(balancing.balancing_factors), weights, vector, curvature.order),
+        (gptq.regularize, square, 0.1, 0.1),
+        (gptq._reordered, square, curvature.order),
+        (gptq._cholesky, square),
+        (gptq.solve, curvature, weights),
+        (gptq.corrected, weights, square),
+        (moments.add_products, square, weights, weights, shares),
+        (moments.add_squares, vector, weights, shares),
+        (moments.relative_to, shares, weights),
+        (sampling.draw, weights, shares[:, 0], 1.0),
+        (errors.squared_error, weights, weights),
+        (errors.token_losses, weights, weights, jnp.arange(8)),
+    ]:
+        lower(function, *arguments)
+
+
+@pytest.mark.parametrize("case", ["qwen3_moe", "gemma2", "baichuan_alibi"])
+def test_layers_lower(case, tmp_path):
+    model = bind(read_folder(BUILDERS[case](tmp_path).folder))
+    layer, parameters = model.architecture.layers[0], layer_parameters(model, 0)
+    x, step = jnp.zeros((2, 8, model.architecture.hidden)), Step.first(8)
+    cache = runner.Runner(model, dtype="bfloat16").cache(2, 16).layers[0]
+    lower(runner._layer, JaxOps, layer, parameters, x, step, cache)
+    lower(taps._tap, Block(layer), (taps.RESULT,), parameters, x, step, {})
+    lower(sensitivity._backward, layer, parameters, x, step, x)
