@@ -68,8 +68,9 @@ def llmexport(script: Path, source: Path, output: Path, *options: str | Path | i
 
 
 def measure(command: Command, output: Path) -> Timing:
-    """Run a command that writes the folder `output`, which is removed first."""
+    """Run a command that writes `output`, which is removed first."""
     shutil.rmtree(output, ignore_errors=True)
+    output.unlink(missing_ok=True)
     os.sync()  # or the last run's writing slows this one
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
