@@ -6,9 +6,11 @@ import os
 import jax
 import numpy as np
 import pytest
+import torch
 
 import jaxconv
-from tests.support.models import TOKENS, Tiny, relative_error
+from jaxconv_kernels import fusion, packing
+from tests.support.models import TOKENS, Tiny, edit_tensors, read_tensors, relative_error
 from tests.support.program import contents, run_jaxconv
 from tests.support.quantized import write_awq, write_gptq
 
@@ -51,6 +53,11 @@ def test_kept_codes_give_the_same_bytes(tiny, tmp_path, write):
     assert differing_share(source, tmp_path) == 0
 
 
+def test_gguf_sources_decode_alike(tiny, tmp_path):
+    source = jaxconv.convert(tiny.folder, tmp_path / "source", to="gguf", type="q5_k_m").load
+    assert differing_share(source, tmp_path) == 0
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -66,24 +73,46 @@ def test_rounding_differs_only_at_near_ties(tiny, tmp_path, options):
     assert differing_share(tiny.folder, tmp_path, **options) < 2e-3
 
 
-def test_searches_and_calibration_lose_as_little(tiny, little_text):
-    schemes = ["hqq", "q4_k_m", "q4_1", "to=onnx", "awq", "gptq", "target-bpw=6"]
+@pytest.mark.parametrize("kind", ["q4_0", "q5_1", "q4_k_m", "q5_k_m", "onnx", "hqq"])
+def test_searched_grids_are_mostly_the_same(tiny, tmp_path, kind):
+    others = {"onnx": {"to": "onnx"}, "hqq": {"method": "hqq"}}
+    options = others.get(kind, {"to": "gguf", "type": kind})
+    assert differing_share(tiny.folder, tmp_path, **options) < 0.02
+
+
+@pytest.mark.parametrize("scheme", ["hqq", "search", "awq", "gptq", "q4_k_m,gptq", "target-bpw=6"])
+def test_methods_lose_as_little(tiny, little_text, scheme):
+    schemes = [scheme]
     ours, cpus = (jaxconv.compare(tiny.folder, schemes, device=d).schemes for d in (DEVICE, "cpu"))
     for own, other in zip(ours, cpus, strict=True):
         assert own.weight_error == pytest.approx(other.weight_error, rel=0.02), own.scheme
         assert own.loss.kl == pytest.approx(other.loss.kl, rel=0.15), own.scheme
 
 
+def test_a_kernel_that_the_compiler_ruins_is_caught(tiny, tmp_path, monkeypatch):
+    def ruined(codes, bits):
+        return pack(codes * (fusion.platform() == "cpu"), bits)
+
+    pack = packing.pack
+    monkeypatch.setattr(packing, "pack", ruined)
+    with pytest.raises(jaxconv.JaxconvError, match="and the CPU disagree"):
+        jaxconv.convert(tiny.folder, tmp_path / "out", bits=7, block=16)
+
+
 def test_products_have_full_precision(tiny):
-    assert relative_error(jaxconv.load(tiny.folder).logits([TOKENS])[0], tiny.logits()) < 1e-4
+    expected = tiny.model(torch.tensor([TOKENS])).logits[0].detach().numpy()
+    assert relative_error(jaxconv.load(tiny.folder).logits([TOKENS])[0], expected) < 1e-4
 
 
-def test_a_nan_is_found(tiny):
-    for value in (np.nan, np.inf):
-        array = np.ones((4096, 64), np.float32)
-        array[77, 3] = value
+@pytest.mark.parametrize("options", [{}, {"bits": 5}, {"to": "gguf", "type": "q4_0"}], ids=str)
+def test_a_nan_is_found(tiny, tmp_path, options):
+    source, name = tiny.copy(tmp_path / "source"), "model.layers.0.mlp.up_proj.weight"
+    for value in (np.nan, -np.inf):
+        weights = read_tensors(source)[name]
+        weights[77, 3] = value
+        edit_tensors(source, {name: weights})
         with pytest.raises(jaxconv.JaxconvError, match="NaN"):
-            jaxconv.quantize(array)
+            jaxconv.convert(source, tmp_path / "out", **options)
 
 
 def test_runs_repeat_and_leave_room_on_the_card(tiny, tmp_path):

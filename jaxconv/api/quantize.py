@@ -11,7 +11,7 @@ from jaxconv.errors import JaxconvError
 from jaxconv.recipe import DEFAULT_BITS, DEFAULT_BLOCK, Recipe
 from jaxconv.scheme import Scheme
 from jaxconv_kernels import fusion
-from jaxconv_kernels.faults import quantized_faults
+from jaxconv_kernels.faults import grid_faults
 from jaxconv_kernels.quantized import Quantized
 from jaxconv_kernels.rounding import round_to_nearest
 
@@ -56,7 +56,7 @@ def _kernel(scheme: Scheme, platform: str) -> _Kernel:
             symmetric=scheme.symmetric,
             scale_type=scheme.float_type,
         )
-        return result, quantized_faults(result)
+        return result, grid_faults(result.scale, result.offset)
 
     compiled: _Kernel = fusion.jit(kernel, platform)
     return compiled

@@ -3,6 +3,7 @@
 import time
 import zlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from jaxconv.calibration.spool import Spool, prune
 from jaxconv.calibration.task import Task
 from jaxconv.engine.devices import find_devices
 from jaxconv.engine.run import Progress
-from jaxconv.model.loading import refuse_not_finite, row_ranges
+from jaxconv.model.loading import refuse_not_finite
 from jaxconv.model.model import Model
+from jaxconv.model.tensor import Tensor
 from jaxconv.sources.tokenizer import Tokenizer
 from jaxconv.version import __version__
 
@@ -75,12 +77,18 @@ class Calibrator:
     @cached_property
     def _spool(self) -> Spool:
         """Reading every byte takes seconds, and no changed source can pass for the old one."""
-        model, checksum = self._model, 0
-        for tensor in (*model.weights.values(), *model.biases.values()):
-            for rows in row_ranges(tensor):
-                for plane in tensor.read(*rows):
-                    checksum = zlib.crc32(plane.view("uint8").data, checksum)
+        model = self._model
+        with ThreadPoolExecutor(8) as pool:
+            checksum = list(pool.map(_checksum, (*model.weights.values(), *model.biases.values())))
         words = (self._tokenizer.tokens, self._tokenizer.chat_template)
         return self._root.given(
             __version__, self._device.device_kind, model.architecture, checksum, words
         )
+
+
+def _checksum(tensor: Tensor) -> int:
+    checksum, step = 0, max(2**20 // tensor.columns // 8, 1) * 8
+    for start in range(0, tensor.rows, step):
+        for plane in tensor.read(start, min(start + step, tensor.rows)):
+            checksum = zlib.crc32(plane.view("uint8").data, checksum)
+    return checksum

@@ -22,6 +22,7 @@ from jaxconv.model.rounded import grid_of
 from jaxconv.scheme import Scheme
 from jaxconv_kernels import fusion
 from jaxconv_kernels.balancing import awq_factors, balancing_factors
+from jaxconv_kernels.errors import squared_error
 from jaxconv_kernels.fusion import repeatable
 from jaxconv_kernels.gptq import Curvature, gptq
 from jaxconv_kernels.quantized import Quantized
@@ -82,8 +83,12 @@ class Fitting:
     def _sample(self, stage: Stage) -> Array:
         rows = sum(self.model.weights[self.name(module)].rows for module in stage.modules)
         stride = -(-rows // _SAMPLED_ROWS)
-        tensors = (self.model.weights[self.name(module)] for module in stage.modules)
-        return jnp.concatenate([load(t.take(range(0, t.rows, stride))) for t in tensors])
+        if stage.name not in self.original.parameters:
+            head = self.model.weights[self.name(stage.name)]
+            return load(head.take(range(0, rows, stride)))
+        return jnp.concatenate(
+            [self.original.parameters[m]["weight"][::stride] for m in stage.modules]
+        )
 
     def _fold(self, module: str, own: dict[str, Array]) -> dict[str, Array]:
         """Scale a module's vectors. Matrices are scaled only as far as a later pass needs them."""
@@ -117,10 +122,10 @@ class Fitting:
             if module in self._rows or module in self._columns:
                 self.results.mark(self.name(module), "folded")
             parts = []
-            for start, part in self._parts(module, importance, feedback):
-                parts += [part.dequantize()] if following and module in following.parameters else []
-                undo = partial(self._unscaled, module, start)
-                self.results.add_rows(self.name(module), start, part, undo)
+            for start, source, (part, stored) in self._parts(module, importance, feedback):
+                parts += [stored] if following and module in following.parameters else []
+                error = squared_error(self._unscaled(module, start, stored), source)
+                self.results.add_rows(self.name(module), start, part, error)
             if following and parts:
                 following.parameters[module]["weight"] = jnp.concatenate(parts)
 
@@ -129,23 +134,29 @@ class Fitting:
 
     def _parts(
         self, module: str, importance: Array, feedback: Feedback | None
-    ) -> Iterator[tuple[int, Quantized]]:
+    ) -> Iterator[tuple[int, Array, tuple[Quantized, Array]]]:
+        """The first of some rows, and those rows as they were and as they are to be."""
         tensor, scheme = self.model.weights[self.name(module)], self.task.schemes[self.name(module)]
         for start, stop in row_ranges(tensor):
-            weights = self._scaled(module, load(tensor, start, stop), start)
+            loaded = self.original.parameters.get(module)  # a head is too large for that
+            source = loaded["weight"][start:stop] if loaded else load(tensor, start, stop)
+            weights = self._scaled(module, source, start)
             if feedback:
                 weights = feedback.target(weights, start)
             curvature = feedback and feedback.curvature
             fit = _kernel(scheme, current_device().platform)
-            yield start, jax.block_until_ready(fit(weights, importance, curvature))
+            yield start, source, jax.block_until_ready(fit(weights, importance, curvature))
 
 
 @lru_cache(maxsize=64)
 def _kernel(scheme: Scheme, platform: str) -> Any:
-    def fit(weights: Array, importance: Array, curvature: Curvature | None) -> Quantized:
+    def fit(
+        weights: Array, importance: Array, curvature: Curvature | None
+    ) -> tuple[Quantized, Array]:
         grid = grid_of(scheme, weights.shape[1])
         found = search(weights, importance, grid)
-        return found if curvature is None else gptq(weights, curvature, found, grid)
+        found = found if curvature is None else gptq(weights, curvature, found, grid)
+        return found, found.dequantize()
 
     return fusion.jit(fit, platform)
 

@@ -1,6 +1,6 @@
 """The calibrated tensors of one layer: collected in memory, saved, and read back lazily."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -11,10 +11,8 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxconv.calibration.task import Task
-from jaxconv.model.loading import load
 from jaxconv.model.model import Model
 from jaxconv.model.tensor import Tensor
-from jaxconv_kernels.errors import squared_error
 from jaxconv_kernels.quantized import Quantized
 
 Arrays = dict[str, NDArray[Any]]
@@ -30,18 +28,19 @@ class Results:
     def add_vector(self, module: str, part: str, values: Array) -> None:
         self.arrays[f"{module}/{part}"] = np.asarray(values)
 
-    def add_rows(
-        self, module: str, start: int, rows: Quantized, unfold: Callable[[Array], Array]
-    ) -> None:
+    def add_rows(self, module: str, start: int, rows: Quantized, error: Array) -> None:
         tensor, stop = self._model.weights[module], start + len(rows.codes)
         planes = {"codes": rows.codes, "scale": rows.scale, "offset": rows.offset}
         for part, values in planes.items():
             if values is not None:
                 flat, name = np.asarray(values).reshape(len(values), -1), f"{module}/{part}"
+                if len(flat) == tensor.rows:
+                    self.arrays[name] = np.ascontiguousarray(flat)
+                    continue
                 if not start:
                     self.arrays[name] = np.empty((tensor.rows, flat.shape[1]), flat.dtype)
                 self.arrays[name][start:stop] = flat
-        sums = np.asarray(squared_error(unfold(rows.dequantize()), load(tensor, start, stop)))
+        sums = np.asarray(error)
         self.arrays[f"{module}/error"] = self.arrays.get(f"{module}/error", 0) + sums
 
     def mark(self, module: str, fact: Literal["folded", "unreached"]) -> None:

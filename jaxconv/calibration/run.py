@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxconv.calibration.layers import Job, calibrate_head, calibrate_layer
+from jaxconv.calibration.overlap import read_ahead, writing_behind
 from jaxconv.calibration.results import Calibrated, Results
 from jaxconv.calibration.spool import Spool
 from jaxconv.calibration.taps import Chunks
 from jaxconv.calibration.task import Task
 from jaxconv.calibration.text import whole_step
 from jaxconv.model.model import Model
-from jaxconv.model.parameters import embedded
+from jaxconv.model.parameters import embedded, shared_parameters
 
 _CHUNK_TOKENS = 1024
 _STATE = "state"
@@ -33,20 +36,17 @@ def calibrate(
     jobs = [Job(task, Results(model), streams.get(number)) for number, task in enumerate(tasks)]
     del streams
     step = whole_step(model, tokens)
-    for index in range(done, layers + 1):
-        progress(index, layers + 1)
-        if index < layers:
-            stream = calibrate_layer(model, index, stream, step, jobs)
-        else:
-            calibrate_head(model, stream, step, jobs)
-        for number, job in enumerate(jobs):
-            spool.save(f"{number}-{index}", job.results.arrays)
-            job.results = Results(model)
-        following = {str(n): np.stack(job.stream) for n, job in enumerate(jobs) if job.stream}
-        spool.save(
-            _STATE, {"done": np.array([index + 1]), "original": np.stack(stream)} | following
-        )
-        del following
+    parameters = read_ahead(partial(shared_parameters, model), range(done, layers))
+    with writing_behind() as start:
+        for index in range(done, layers + 1):
+            progress(index, layers + 1)
+            if index < layers:
+                stream = calibrate_layer(model, index, next(parameters), stream, step, jobs)
+            else:
+                calibrate_head(model, stream, step, jobs)
+            start(partial(_save, spool, index, stream, [replace(job) for job in jobs]))
+            for job in jobs:
+                job.results = Results(model)
 
     shared = time.perf_counter() - started - sum(job.seconds for job in jobs)
     outcomes = []
@@ -55,6 +55,14 @@ def calibrate(
         saved = {name: tensor for tensors in files for name, tensor in tensors.items()}
         outcomes.append(Calibrated(job.task, saved, shared + job.seconds, min(done, layers)))
     return outcomes
+
+
+def _save(spool: Spool, index: int, stream: Chunks, jobs: Sequence[Job]) -> None:
+    for number, job in enumerate(jobs):
+        spool.save(f"{number}-{index}", job.results.arrays)
+        job.results.arrays.clear()
+    following = {str(n): np.stack(job.stream) for n, job in enumerate(jobs) if job.stream}
+    spool.save(_STATE, {"done": np.array([index + 1]), "original": np.stack(stream)} | following)
 
 
 _State = tuple[int, Chunks, dict[int, Chunks]]

@@ -20,7 +20,7 @@ Record = Callable[[int, Sequence[Overflow]], None]
 
 # Weights in a tile. A CPU's stay in its caches; an accelerator's must outweigh each launch.
 TILE_WEIGHTS = {"cpu": 2**21, "gpu": 2**24, "tpu": 2**24}
-MAX_THREADS = 8
+MAX_THREADS = {"cpu": 8, "gpu": 16, "tpu": 16}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Threads:
 
                 devices = find_devices(self.device)
                 tiles = cut(jobs, TILE_WEIGHTS[devices[0].platform])
-                count = max(_thread_count(), len(devices))
+                count = max(min(_thread_count(), MAX_THREADS[devices[0].platform]), len(devices))
                 workers = (Worker(devices[index % len(devices)]) for index in range(count))
                 drains = [pool.submit(queue.drain, tiles, worker, files) for worker in workers]
                 yield
@@ -76,4 +76,4 @@ class _Queue:
 def _thread_count() -> int:
     """One more than the cores, so that they stay busy while a thread waits for the disk."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min((cores or 1) + 1, MAX_THREADS)
+    return (cores or 1) + 1

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from jaxconv.engine.plan import Encoder, Job
-from jaxconv.model.tensor import Decoder, Shared, Tensor
+from jaxconv.model.tensor import Bytes, Decoder, Shared, Tensor
 
 # Eight rows of any length fill whole bytes at any width, so cuts and joins fall on those.
 _ALIGNMENT = 8
@@ -95,6 +95,23 @@ def shared_arrays(jobs: Jobs) -> list[Shared]:
 def routes_of(jobs: Jobs) -> list[Route]:
     place = shared_arrays(jobs).index
     return [Route(j.tensor.decoder, tuple(map(place, j.tensor.shared)), j.encoder) for j in jobs]
+
+
+def placed(tile: Tile, streams: list[list[Bytes]]) -> Iterator[tuple[str, int, Bytes]]:
+    """The file, offset and bytes of each part of the routes' streams."""
+    kernel = tile.kernel
+    for segment in tile.segments:
+        for job, route in zip(segment.jobs, routes_of(segment.jobs), strict=True):
+            sizes = job.encoder.sizes
+            for stream, (file, offset), before, first, size in zip(
+                streams[kernel.routes.index(route)],
+                job.places,
+                sizes(segment.start * job.tensor.columns),
+                sizes(segment.unit * kernel.span),
+                sizes(segment.weights),
+                strict=True,
+            ):
+                yield file, offset + before, stream[first : first + size]
 
 
 def _kernel(jobs: Jobs, tile_weights: int) -> Kernel:

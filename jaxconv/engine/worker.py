@@ -10,8 +10,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxconv.engine.cross_check import check_once
 from jaxconv.engine.plan import Job, Overflow
-from jaxconv.engine.tiles import Kernel, Segment, Tile, routes_of, shared_arrays
+from jaxconv.engine.tiles import Kernel, Segment, Tile, placed, routes_of, shared_arrays
 from jaxconv.model.model import not_finite
 from jaxconv.model.tensor import Bytes, aligned_bytes, read_rows, row_bytes
 from jaxconv_kernels import fusion
@@ -35,18 +36,11 @@ class Worker:
         if kernel != self._kernel:
             self._prepare(kernel)
         streams, flags = self._compute(kernel, tile.segments)
-        for segment in tile.segments:
-            for job, route in zip(segment.jobs, routes_of(segment.jobs), strict=True):
-                sizes = job.encoder.sizes
-                for stream, (file, offset), before, first, size in zip(
-                    streams[kernel.routes.index(route)],
-                    job.places,
-                    sizes(segment.start * job.tensor.columns),
-                    sizes(segment.unit * kernel.span),
-                    sizes(segment.weights),
-                    strict=True,
-                ):
-                    write(file, offset + before, stream[first : first + size])
+        parts = list(placed(tile, streams))
+        if self._device.platform != "cpu" and not flags.any():
+            check_once(tile, parts, self._device, lambda cpu, keep: Worker(cpu).run(tile, keep))
+        for part in parts:
+            write(*part)
         faulty = tile.segments if flags.any() else ()
         jobs = (job for segment in faulty for job in self._overflowing(kernel, segment))
         return [(job.module, job.places[0][0]) for job in jobs]
@@ -71,8 +65,13 @@ class Worker:
                 plane.read(segment.start, segment.stop, buffer[first:end])
             buffer[end:] = 0
         shared = [read_rows(a.plane, 0, a.rows) for a in shared_arrays(segments[0].jobs)]
-        streams, flags = self._function(self._inputs, shared)
+        streams, flags = self._launch(self._inputs, shared)
         return [[_bytes(np.asarray(part)) for part in own] for own in streams], np.asarray(flags)
+
+    def _launch(self, *arguments: Any) -> Any:
+        if self._device.platform == "cpu":
+            return self._function(*arguments)
+        return jax.device_get(self._function(*jax.device_put(arguments, self._device)))
 
     def _overflowing(self, kernel: Kernel, segment: Segment) -> list[Job]:
         invalid, overflows = self._compute(kernel, [segment])[1].T

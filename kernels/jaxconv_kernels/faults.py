@@ -4,14 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxconv_kernels.quantized import Quantized
 from jaxconv_kernels.ranges import extremes
 
 
-def quantized_faults(weights: Quantized) -> tuple[jax.Array, jax.Array]:
+def grid_faults(scale: jax.Array, offset: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """Whether the source was not finite, and whether a scale or offset overflowed."""
-    scale = _magnitude(weights.scale)
-    offset = scale if weights.offset is None else _magnitude(weights.offset)
+    scale = _magnitude(scale)
+    offset = scale if offset is None else _magnitude(offset)
     return jnp.isnan(scale), ~jnp.isfinite(scale) | ~jnp.isfinite(offset)
 
 

@@ -5,6 +5,8 @@ reshapes with divisions that stop the loop from vectorizing. That costs a factor
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import jax
@@ -12,6 +14,13 @@ from jax import lax
 
 Tree = TypeVar("Tree")
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_platform = ContextVar("platform", default="cpu")
+
+
+def platform() -> str:
+    """That for which `jit` below is tracing."""
+    return _platform.get()
 
 
 def materialize(values: Tree) -> Tree:
@@ -43,8 +52,17 @@ def jit(function: Callable[..., Any], platform: str, *, one_core: bool = False) 
 
     `one_core` is for a caller that has a thread on every core already.
     """
+
+    @wraps(function)
+    def placed(*arguments: Any) -> Any:
+        token = _platform.set(platform)
+        try:
+            return function(*arguments)
+        finally:
+            _platform.reset(token)
+
     if platform != "cpu":
-        return repeatable(function)
+        return repeatable(placed)
     skipped = ["cse_barrier_expander"] + ["cpu-parallel-task-assigner"] * one_core
     options = {"xla_disable_hlo_passes": ",".join(skipped), "xla_cpu_prefer_vector_width": 512}
     return jax.jit(function, compiler_options=options)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxconv_kernels.fusion import repeatable
+from jaxconv_kernels.fusion import each, repeatable
 from jaxconv_kernels.grids import Grid, Units
 from jaxconv_kernels.products import product
 from jaxconv_kernels.quantized import Quantized
@@ -48,7 +48,7 @@ def factorize(hessian: jax.Array) -> Curvature:
     return Curvature(hessian, rising[::-1], root)
 
 
-_reordered = jax.jit(lambda matrix, order: lax.map(lambda row: matrix[row][order], order))
+_reordered = jax.jit(lambda matrix, order: each(lambda row: matrix[row][order], order))
 # LAPACK sees a transposed matrix, which for a symmetric one spares a copy on each side.
 _cholesky = jax.jit(lambda m: lax.linalg.cholesky(m.T, symmetrize_input=False).T, donate_argnums=0)
 _flipped = jax.jit(lambda matrix: matrix[::-1, ::-1])

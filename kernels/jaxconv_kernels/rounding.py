@@ -1,5 +1,8 @@
 """Round-to-nearest quantization."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +16,9 @@ from jaxconv_kernels.ranges import extremes
 # Adding this leaves a small float, rounded to nearest even, in the low bits of the sum.
 _ROUNDER = np.float32(1.5 * 2**23)
 _SMALLEST_SCALE = np.finfo(np.float32).tiny
+
+Hold = Callable[[Any], Any]
+"""Keeps XLA from fusing across some values."""
 
 
 def round_to_nearest(
@@ -49,16 +55,26 @@ def round_by_peak(blocks: jax.Array, bits: int, scale_type: DTypeLike) -> Quanti
 def spanning_grid(
     blocks: jax.Array, bits: int, symmetric: bool, scale_type: DTypeLike
 ) -> tuple[jax.Array, jax.Array | None]:
-    low, high = extremes(blocks)
+    return grid_between(*extremes(blocks), bits, symmetric, scale_type)
+
+
+def grid_between(
+    low: jax.Array,
+    high: jax.Array,
+    bits: int,
+    symmetric: bool,
+    scale_type: DTypeLike,
+    hold: Hold = lax.optimization_barrier,
+) -> tuple[jax.Array, jax.Array | None]:
     half = 2 ** (bits - 1)
     step = (
         jnp.maximum(high / (half - 1), -low / half) if symmetric else (high - low) / (2 * half - 1)
     )
-    scale = _round_up(step, scale_type)
+    scale = _round_up(step, scale_type, hold)
     offset = None if symmetric else (low + half * scale.astype(jnp.float32)).astype(scale_type)
-    scale = jnp.where(jnp.isfinite(low) & jnp.isfinite(high), scale, jnp.nan)
+    scale = jnp.where((jnp.abs(low) < jnp.inf) & (jnp.abs(high) < jnp.inf), scale, jnp.nan)
     # Codes are chosen against the grid as stored; XLA may otherwise skip the narrowing.
-    scale, offset = lax.optimization_barrier((scale, offset))
+    scale, offset = hold((scale, offset))
     return scale, offset
 
 
@@ -76,14 +92,33 @@ def nearest_codes(
     lowest: int | None = None,
 ) -> jax.Array:
     """The int8 code nearest to each weight of [..., blocks, block] on its block's grid."""
-    step = scale.astype(jnp.float32)
-    inverse = materialize(reciprocal(step))
-    centred = blocks.astype(jnp.float32)
+    # The GPU compiler of JAX 0.11 can take a bitcast that is then narrowed for a conversion.
+    codes: jax.Array = lax.platform_dependent(
+        steps_on_grid(blocks, scale, offset, bits, lowest),
+        cpu=lambda steps: lax.bitcast_convert_type(steps + _ROUNDER, jnp.int32).astype(jnp.int8),
+        default=lambda steps: nearest_integers(steps).astype(jnp.int8),
+    )
+    return codes
+
+
+def steps_on_grid(
+    blocks: jax.Array,
+    scale: jax.Array,
+    offset: jax.Array | None,
+    bits: int,
+    lowest: int | None = None,
+    hold: Hold = materialize,
+) -> jax.Array:
+    """The codes before they are rounded."""
+    inverse, centred = hold(reciprocal(scale.astype(jnp.float32))), blocks.astype(jnp.float32)
     if offset is not None:
-        centred -= materialize(offset.astype(jnp.float32))[..., None]
+        centred -= hold(offset.astype(jnp.float32))[..., None]
     half = 2 ** (bits - 1)
-    steps = jnp.clip(centred * inverse[..., None], lowest or -half, half - 1)
-    return lax.bitcast_convert_type(steps + _ROUNDER, jnp.int32).astype(jnp.int8)
+    return jnp.clip(centred * inverse[..., None], lowest or -half, half - 1)
+
+
+def nearest_integers(steps: jax.Array) -> jax.Array:
+    return (steps + _ROUNDER).astype(jnp.int32) - int(_ROUNDER)
 
 
 def reciprocal(scale: jax.Array) -> jax.Array:
@@ -91,11 +126,11 @@ def reciprocal(scale: jax.Array) -> jax.Array:
     return jnp.where(jnp.abs(scale) >= _SMALLEST_SCALE, 1 / scale, 0)
 
 
-def _round_up(step: jax.Array, dtype: DTypeLike) -> jax.Array:
+def _round_up(step: jax.Array, dtype: DTypeLike, hold: Hold) -> jax.Array:
     """Narrow a step without shrinking it, since a smaller one clips the ends of its block."""
     if np.dtype(dtype) == np.float32:
         return step
-    nearest = lax.optimization_barrier(step.astype(dtype))
+    nearest = hold(step.astype(dtype))
     bits = lax.bitcast_convert_type(nearest, jnp.uint16)
     shrank = nearest.astype(jnp.float32) < step
     return lax.bitcast_convert_type(bits + shrank.astype(jnp.uint16), dtype)

@@ -45,7 +45,8 @@ def processes(name):
 
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
-    assert jaxconv.batch(jobs(folder := tmp_path_factory.mktemp("local"))).passed
+    folder = tmp_path_factory.mktemp("local")
+    assert jaxconv.batch(jobs(folder)).passed
     return contents(folder)
 
 

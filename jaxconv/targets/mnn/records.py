@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from jaxconv.model.rounded import round_blocks
+from jaxconv.model.rounded import grid_of, round_blocks
 from jaxconv.scheme import Scheme
 
 if TYPE_CHECKING:
@@ -27,12 +27,19 @@ class BlockEncoder:
         return -(-weights * self.scheme.bits // 8), numbers * self.scheme.scale_bits // 8
 
     def __call__(self, weights: "Weights") -> "Encoded":
-        from jaxconv_kernels.faults import quantized_faults
+        from jaxconv_kernels import one_pass
+        from jaxconv_kernels.faults import grid_faults
         from jaxconv_kernels.packing import interleave, pack
+        from jaxconv_kernels.scaling import dense_blocks
 
-        result = round_blocks(weights, self.scheme, self.span, self.method)
-        alpha = result.scale if result.offset is None else interleave([result.offset, result.scale])
-        return (pack(result.codes, result.bits), alpha), quantized_faults(result)
+        if self.method == "rtn" and one_pass.suits(self.scheme.bits, self.span):
+            blocks, grid = dense_blocks(weights, self.span), grid_of(self.scheme, self.span)
+            packed, scale, offset = one_pass.round_and_pack(blocks, **grid.settings())
+        else:
+            result = round_blocks(weights, self.scheme, self.span, self.method)
+            packed, scale, offset = pack(result.codes, result.bits), result.scale, result.offset
+        alpha = scale if offset is None else interleave([offset, scale])
+        return (packed, alpha), grid_faults(scale, offset)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Giving every tensor its place in the file of external data."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -117,7 +117,7 @@ class _BlockEncoder:
         return sizes[: 3 - self.scheme.symmetric]
 
     def __call__(self, weights: "Weights") -> "Encoded":
-        from jaxconv_kernels.faults import quantized_faults
+        from jaxconv_kernels.faults import grid_faults
         from jaxconv_kernels.grids import zero_points
         from jaxconv_kernels.words import pack_rows
 
@@ -130,4 +130,4 @@ class _BlockEncoder:
         if result.offset is not None:
             zeros = zero_points(result.scale, result.offset, bits).astype("int8")
             streams.append(pack_rows(zeros.reshape(-1, self.span // self.scheme.block), bits))
-        return tuple(streams), quantized_faults(replace(result, scale=scale, offset=None))
+        return tuple(streams), grid_faults(scale, None)

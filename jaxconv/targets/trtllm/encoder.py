@@ -1,6 +1,6 @@
 """Whole rows of a matrix, as floats or as codes laid out for TensorRT-LLM's kernels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from jaxconv.engine.floats import FloatEncoder
@@ -28,7 +28,7 @@ class RowEncoder:
 
     def __call__(self, weights: "Weights") -> "Encoded":
         from jaxconv_kernels.cutlass import lay_out
-        from jaxconv_kernels.faults import quantized_faults
+        from jaxconv_kernels.faults import grid_faults
 
         scheme, length = self.scheme, self.span // self.shares
         if scheme.is_float:
@@ -42,4 +42,4 @@ class RowEncoder:
             for share in range(self.shares)
             for stream in (lay_out(codes[:, share], scheme.bits, self.sm), scale[:, share])
         ]
-        return tuple(streams), quantized_faults(replace(result, scale=scale))
+        return tuple(streams), grid_faults(scale, None)
