@@ -72,7 +72,18 @@ def test_the_documented_commands_and_recipe_run(llama, tmp_path, monkeypatch, li
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.stdin", io.StringIO())
     Path("SOURCE").symlink_to(llama.folder)
-    for page in ("command-line", "mnn", "llmexport", "methods", "compare"):
+    Path("jobs.toml").write_text(*blocks("docs/batch.md", "toml"))
+    for page in (
+        "command-line",
+        "mnn",
+        "llmexport",
+        "methods",
+        "compare",
+        "gguf",
+        "onnx",
+        "trtllm",
+        "batch",
+    ):
         for line in "".join(blocks(f"docs/{page}.md", "sh")).replace("PATH", "OUT").splitlines():
             assert run(shlex.split(line)[1:]) == 0, line
     Path("recipe.toml").write_text(*blocks("docs/schemes.md", "toml"))

@@ -89,9 +89,9 @@ def _zeros(settings: Settings, parts: Parts, groups: int, rows: int) -> Zeros | 
 
 def _overwritten(words: NDArray[Any], bits: int) -> bool:
     """Whether fields of all ones occur, and always fill the rest of their word."""
-    if 32 % bits:
-        return False
-    lowest = np.uint32(0xFFFFFFFF // (2**bits - 1))
-    full = reduce(np.bitwise_and, (words >> shift for shift in range(bits))) & lowest
-    above = full << bits
-    return bool(above.any() and not (above & ~full).any())
+    # Where each field that lies whole in a word starts. At 3 bits the pattern takes three words.
+    period = [sum(1 << at for at in range(-32 * n % bits, 33 - bits, bits)) for n in range(bits)]
+    starts = np.resize(np.array(period, np.uint32), words.shape[-1])
+    full = reduce(np.bitwise_and, (words >> shift for shift in range(bits))) & starts
+    below = (full & -full) - np.uint32(1)
+    return bool((full << bits & starts).any() and not (~(words | below)).any())

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+import jaxconv
 from tests.support.quantized import Grid, assert_converts, replace_linears
 
 
@@ -44,6 +45,31 @@ def test_autogptq(llama, source, out, side_package, bits, sym, shuffled):
     settings = {"bits": bits, "group_size": 32, "sym": sym, "desc_act": shuffled}
     expected = replace_linears(source, {"quant_method": "gptq"} | settings, quantize)
     assert_converts(source, out, llama, expected, reordered=shuffled)
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4, 8])
+def test_zero_points_that_autogptq_loses_are_refused(source, out, side_package, bits):
+    path = side_package("auto-gptq", "0.7.1") / "auto_gptq/nn_modules/qlinear/qlinear_cuda.py"
+    packer = runpy.run_path(str(path))["QuantLinear"]
+
+    def quantize(module, weights):
+        grid = Grid.fit(weights, bits, 32, sym=False)
+        grid.zeros = grid.zeros.clip(1)
+        grid.zeros[13, 1] = 0
+        packed = packer(bits, 32, *weights.shape[::-1], bias=False)
+        packed.pack(
+            linear(grid),
+            floats(grid.scales),
+            floats(grid.zeros),
+            torch.from_numpy(grid.groups).int(),
+        )
+        return packed.state_dict(), grid.weights
+
+    replace_linears(
+        source, {"quant_method": "gptq", "bits": bits, "group_size": 32, "sym": False}, quantize
+    )
+    with pytest.raises(jaxconv.JaxconvError, match="lost zero points"):
+        jaxconv.convert(source, out)
 
 
 def test_autoawq(llama, source, out, side_package, monkeypatch):

@@ -1,0 +1,77 @@
+"""A batch beside separate conversions, and on Ray beside this process. Weights are random."""
+
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from bench import checkpoints, harness
+from tests.support.ray_cluster import ADDRESS, beside_a_cluster
+
+SCHEMES: Sequence[dict[str, int]] = (
+    {"bits": 3},
+    {"bits": 4},
+    {"bits": 4, "block": 32},
+    {"bits": 8},
+)
+
+
+def rows(
+    name: str, schemes: Sequence[dict[str, int]], work: Path, runs: int
+) -> Iterator[list[str]]:
+    source, folder, file = checkpoints.generate(name, work), work / "out", work / "jobs.toml"
+    jobs = [{"source": str(source), "output": f"out/{n}", **own} for n, own in enumerate(schemes)]
+    lines = (
+        "".join(f"{key} = {json.dumps(value)}\n" for key, value in job.items()) for job in jobs
+    )
+    file.write_text("".join(f"[[job]]\n{table}" for table in lines))
+    batch = [sys.executable, "-m", "jaxconv", "batch", file]
+
+    def in_turn(*commands: harness.Command) -> harness.Command:
+        return ["sh", "-ec", "; ".join(shlex.join(map(str, command)) for command in commands)]
+
+    apart = [
+        harness.jaxconv(source, folder / str(n), *(f"--{k}={v}" for k, v in own.items()))
+        for n, own in enumerate(schemes)
+    ]
+    commands = {
+        "Separate conversions": in_turn(*apart),
+        "`batch`": batch,
+        "`batch`, then `sync`": in_turn(batch, ["sync"]),
+        "`batch --ray`": [*batch, "--ray", ADDRESS],
+    }
+    timers = {
+        label: partial(harness.measure, command, folder) for label, command in commands.items()
+    }
+    harness.medians(timers, 1)  # compiles
+    timings = harness.medians(timers, runs)
+    for label, timing in timings.items():
+        ratio = timing.seconds / timings["`batch`"].seconds
+        yield [
+            f"{name}, {len(schemes)} of the schemes",
+            label,
+            f"{timing.seconds:.2f} s",
+            f"{ratio:.2f}",
+        ]
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--inside", action="store_true", help="a cluster is running already")
+    options = parser.parse_args()
+    if not options.inside:
+        again = beside_a_cluster(sys.executable, "-m", "bench.batch", *sys.argv[1:], "--inside")
+        sys.exit(subprocess.run(again).returncode)
+    with harness.workspace(options.work) as work:
+        cases = (("SmolLM2-1.7B", SCHEMES), ("Qwen3-8B", SCHEMES[1:2]))
+        harness.print_table(
+            ["Source", "How", "Time", "Against `batch`"],
+            (row for case in cases for row in rows(*case, work, options.runs)),
+        )
+
+
+if __name__ == "__main__":
+    main()
