@@ -59,7 +59,7 @@ def search(
         by_block = importance.reshape(-1, grid.block)
         shares = materialize(by_block / by_block.sum(-1, keepdims=True))
 
-    def trimmed(cut: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def trimmed(cut: jax.Array | np.ndarray) -> tuple[jax.Array, jax.Array]:
         if not grid.symmetric:
             scale = (high - low) * (1 - cut.sum()) / top
             return scale, low + (high - low) * cut[0] + half * scale
@@ -79,7 +79,9 @@ def search(
         return error, scale, offset
 
     scale, offset = trimmed(jnp.zeros(2))
-    if cuts:
+    if len(trials) + refits == 1 and not isinstance(grid, NestedGrid):
+        _, scale, offset = _refit(blocks, shares, *trimmed(trials[0]), grid, scored=False)
+    elif cuts:
         start = (jnp.full_like(low, jnp.inf), scale, offset)
         _, scale, offset = lax.fori_loop(0, len(trials) + refits, attempt, start)
     scale = jnp.where(jnp.isfinite(low) & jnp.isfinite(high), scale, jnp.nan)
@@ -87,9 +89,14 @@ def search(
 
 
 def _refit(
-    blocks: jax.Array, shares: jax.Array | float, scale: jax.Array, offset: jax.Array, grid: Grid
+    blocks: jax.Array,
+    shares: jax.Array | float,
+    scale: jax.Array,
+    offset: jax.Array,
+    grid: Grid,
+    scored: bool = True,
 ) -> _Fit:
-    """The least-squares grid for the codes that this one gives."""
+    """The least-squares grid for the codes that this one gives. Its error takes a further sum."""
     has_zero_point = grid.tied and not grid.symmetric
     if has_zero_point:
         offset = grid.nearest_offset(offset, scale, ())
@@ -99,8 +106,11 @@ def _refit(
     reach = 1 + grid.half / 4  # no trial cuts more steps than this
     miss, extent = jnp.clip((steps - codes) / reach, -1, 1), grid.half * (1 + has_zero_point)
     code = (codes + (offset * inverse)[..., None] if has_zero_point else codes) / extent
-    terms = (code * code, code * miss, miss * miss, *(() if grid.tied else (code, miss)))
-    spread, both, error, *means = bounded_sums(*(shares * term for term in terms))
+    terms = [code * code, code * miss, *(() if grid.tied else (code, miss)), miss * miss]
+    spread, both, *means = bounded_sums(
+        *(shares * term for term in terms[: None if scored else -1])
+    )
+    error = means.pop() if scored else jnp.zeros_like(spread)
     if means:
         spread, both = spread - means[0] ** 2, both - means[0] * means[1]
         error -= means[1] ** 2
