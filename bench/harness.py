@@ -50,12 +50,14 @@ def workspace(parent: Path | None) -> Iterator[Path]:
 
 
 def smollm2(size: str) -> Path:
+    return hub(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
+
+
+def hub(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     patterns = ["*.json", "merges.txt", "model.safetensors"]
-    return Path(
-        snapshot_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct", allow_patterns=patterns)
-    )
+    return Path(snapshot_download(name, allow_patterns=patterns))
 
 
 def jaxconv(source: Path, output: Path, *options: str | Path | int) -> Command:
@@ -67,8 +69,21 @@ def llmexport(script: Path, source: Path, output: Path, *options: str | Path | i
     return [sys.executable, "-c", _LLMEXPORT, script.resolve(), *arguments]  # type: ignore[list-item]
 
 
-def measure(command: Command, output: Path) -> Timing:
-    """Run a command that writes `output`, which is removed first."""
+def model_builder(source: Path, output: Path) -> Command:
+    """onnxruntime-genai's, at 4 bits."""
+    program = [
+        "env",
+        "ORT_DISABLE_TELEMETRY=1",
+        sys.executable,
+        "-m",
+        "onnxruntime_genai.models.builder",
+    ]
+    places: Command = ["-i", source, "-o", output, "-c", output.with_name("hub")]
+    return [*program, *places, "-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false"]
+
+
+def measure(command: Command, output: Path, writes: bool = True) -> Timing:
+    """Run a command, which must write `output` if it `writes`. That is removed first."""
     shutil.rmtree(output, ignore_errors=True)
     output.unlink(missing_ok=True)
     os.sync()  # or the last run's writing slows this one
@@ -78,7 +93,7 @@ def measure(command: Command, output: Path) -> Timing:
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - started
         child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode or not output.exists():
+        if child.returncode or (writes and not output.exists()):
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read().decode(errors='replace')[-3000:]}")
     return Timing(seconds, usage.ru_maxrss / 1024)

@@ -1,6 +1,5 @@
 """Conversion to the other formats, beside llama.cpp and onnxruntime-genai's model builder."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -46,8 +45,7 @@ def rows(size: str, script: Path, work: Path, runs: int) -> Iterator[list[str]]:
         "",
         f"{first.peak_mib:.0f} MiB",
     ]
-    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", source, "-o", output]
-    builder += ["-p", "int4", "-e", "cpu", "-c", work / "hub", "--extra_options", "hf_token=false"]
+    builder = harness.model_builder(source, output)
     groups = {
         **{
             f"GGUF {kind}": {
@@ -82,7 +80,6 @@ def main() -> None:
     parser.add_argument("--converter", type=Path, required=True, help="convert_hf_to_gguf.py")
     parser.add_argument("--sizes", nargs="+", default=["135M", "1.7B"])
     options = parser.parse_args()
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     with harness.workspace(options.work) as work:
         harness.print_table(
             ["SmolLM2", "Output", "Converter", "Time", "Speed", "Peak memory"],

@@ -44,6 +44,10 @@ def read_settings(path: Path) -> dict[str, Any]:
     return _check_nesting(path, read_json(path))
 
 
+def read_optional(path: Path) -> dict[str, Any]:
+    return read_settings(path) if path.exists() else {}
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     return _check_nesting(path, _parse(path, tomllib.loads, "TOML"))
 

@@ -16,7 +16,13 @@ DEFAULT_BITS = 4
 DEFAULT_BLOCK = 64
 
 _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32)
-_CHOICES = {"bits": _WIDTHS, "head_bits": _WIDTHS, "embed_bits": (4, 8, 16), "scale_bits": (16, 32)}
+_CHOICES = {
+    "bits": _WIDTHS,
+    "head_bits": _WIDTHS,
+    "visual_bits": _WIDTHS,
+    "embed_bits": (4, 8, 16),
+    "scale_bits": (16, 32),
+}
 METHODS = ("rtn", "hqq", "search", "awq", "gptq")
 GGUF_TYPES = (
     "f32",
@@ -31,7 +37,8 @@ GGUF_TYPES = (
     "q4_1",
     "q4_0",
 )
-_SWITCHES = ("sym", "separate_embed")
+_SWITCHES = ("sym", "separate_embed", "visual_sym", "text_only")
+ENCODER_OPTIONS = ("visual_bits", "visual_block", "visual_sym")
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,10 @@ class Recipe:
     type: str | None = None
     sm: int | None = None
     tp: int | None = None
+    visual_bits: int | None = None
+    visual_block: int | None = None
+    visual_sym: bool | None = None
+    text_only: bool | None = None
     rules: tuple[Rule, ...] = ()
 
     @classmethod

@@ -3,11 +3,13 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from tests.support.models import Tiny
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # test processes share a card
+torch.set_num_threads(1)  # and the cores
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """`jaxconv.chat`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxconv.errors import JaxconvError, explaining_os_errors
@@ -8,6 +8,7 @@ from jaxconv.targets.mnn.runtime import Runtime
 from jaxconv.targets.outputs import open_runnable
 
 MAX_TOKENS = 512
+Files = str | Path | Sequence[str | Path] | None
 
 
 class Conversation:
@@ -26,24 +27,43 @@ class Conversation:
             self._speaker = self._speaker.with_adapter(lora)
         self.messages: list[dict[str, str]] = []
 
-    def stream(self, prompt: str, *, max_tokens: int = MAX_TOKENS) -> Iterator[str]:
-        """The reply, piece by piece."""
-        turn = [{"role": "user", "content": prompt}]
+    def stream(
+        self, prompt: str, *, image: Files = None, audio: Files = None, max_tokens: int = MAX_TOKENS
+    ) -> Iterator[str]:
+        """The reply, piece by piece. `image` and `audio` are each a file or a list of them."""
+        turn = [{"role": "user", "content": self._content(prompt, image, audio)}]
         reply = ""
         for piece in self._speaker.reply([*self.messages, *turn], max_tokens):
             reply += piece
             yield piece
-        self.messages += [*turn, {"role": "assistant", "content": reply}]
+        self.messages += [*turn, {"role": "assistant", "content": self._content(reply)}]
+
+    @explaining_os_errors()
+    def _content(self, text: str, image: Files = None, audio: Files = None) -> str:
+        images, sounds = _paths(image), _paths(audio)
+        if isinstance(self._speaker, Runtime):
+            attachments = self._speaker.attachments
+            return attachments.placeholders(images, sounds) + attachments.as_text(text)
+        if images or sounds:
+            raise JaxconvError("only mnn models take pictures and sounds")
+        return text
+
+
+def _paths(files: Files) -> list[Path]:
+    listed = [files] if isinstance(files, str | Path) else files or ()
+    return [Path(file).expanduser() for file in listed]
 
 
 def chat(
     output: str | Path,
     prompt: str,
     *,
+    image: Files = None,
+    audio: Files = None,
     max_tokens: int = MAX_TOKENS,
     greedy: bool = False,
     lora: str | None = None,
 ) -> str:
     """One reply from a converted model. Use `Conversation` for more turns."""
     conversation = Conversation(output, greedy=greedy, lora=lora)
-    return "".join(conversation.stream(prompt, max_tokens=max_tokens))
+    return "".join(conversation.stream(prompt, image=image, audio=audio, max_tokens=max_tokens))

@@ -46,6 +46,8 @@ def compare(
     if report is not None:
         check_report(Path(report).expanduser(), force)
     opened = needing_model(open_source(source, None, ()))
+    if opened.model.family.media:
+        candidates = [candidate.for_text() for candidate in candidates]
     drafts = [Draft(opened, candidate.target, candidate.recipe) for candidate in candidates]
     for draft in drafts:  # so that no scheme is refused after a long wait
         assert draft.planned

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from jaxconv.api.source import FolderSource
 from jaxconv.engine.plan import Plan
 from jaxconv.errors import JaxconvError
+from jaxconv.families.family import Media
 from jaxconv.model.model import Model
-from jaxconv.recipe import Recipe
+from jaxconv.recipe import ENCODER_OPTIONS, Recipe
 from jaxconv.sources.lora import Request
 from jaxconv.sources.opened import CheckpointSource
 from jaxconv.targets.codes import Schemes, regroup
@@ -67,6 +68,8 @@ class Draft:
                 f"{folder.path} is an MNN folder, which does not say what model it holds; "
                 f"write {self.target.name} from its source"
             )
+        for option in self.recipe.document().keys() & {*ENCODER_OPTIONS, "text_only"}:
+            raise JaxconvError(f"an MNN folder keeps any encoders as they are; drop `{option}`")
         plan = plan_requantized(folder, source.modules, self.recipe, self.widened)
         carried = [record for record in manifest.get("adapters", ()) if record.get("file")]
         planned = Planned(plan, manifest.get("altered_modules", ()), carried)
@@ -74,6 +77,7 @@ class Draft:
 
     def _plan_checkpoint(self, source: CheckpointSource) -> Planned:
         model, folded = source.model, []
+        self._check_media(model.family.media)
         schemes = self.target.choose_schemes(model, self.recipe, self.widened)
         if calibrated := self.calibrated:
             model, folded = calibrated.apply(model), calibrated.having("folded")
@@ -84,6 +88,19 @@ class Draft:
         altered = list(dict.fromkeys([*altered_modules(written), *folded]))
         planned = Planned(plan, altered, [], (written, schemes))
         return self._with_split(planned, lambda: ModelHost(source.checkpoint, written), GRAPH_FILE)
+
+    def _check_media(self, media: Media | None) -> None:
+        if not media or self.recipe.text_only:
+            for option in self.recipe.document().keys() & ENCODER_OPTIONS:
+                raise JaxconvError(f"`{option}` is for encoders, and this output has none")
+            return
+        obstacles = {
+            "MNN cannot give images to this model's cross-attention": not media.encoders,
+            f"{self.target.name} cannot hold this model's encoders": self.target.name != "mnn",
+            "MNN runs a split adapter without this model's encoders": self.split,
+        }
+        for obstacle in filter(obstacles.get, obstacles):
+            raise JaxconvError(f"{obstacle}; --text-only converts the language model alone")
 
     def _with_split(self, planned: Planned, host: Callable[[], Host], graph_file: str) -> Planned:
         if not self.split:

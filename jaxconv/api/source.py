@@ -45,16 +45,17 @@ def open_source(
 
     checkpoint = merge(open_checkpoint(source, check_config=identify), merged)
     model = bind(checkpoint)
+    rows = model.architecture.vocabulary
     if tokenizer:
         place, _ = find_folder(tokenizer, FILE_PATTERNS)
         chosen = load_tokenizer(
             place, checkpoint.config, chat=model.family.chat, generation=checkpoint.generation
         )
-        return CheckpointSource(checkpoint, model, chosen, place)
+        return CheckpointSource(checkpoint, model, chosen.without_image_tokens(rows), place)
     own = source_tokenizer(checkpoint, model.family.chat)
     chosen = merged_tokenizer(own, checkpoint, merged)
-    readable = chosen is own and checkpoint.folder.is_dir()
-    return CheckpointSource(checkpoint, model, chosen, checkpoint.folder if readable else None)
+    readable = checkpoint.folder if chosen is own and checkpoint.folder.is_dir() else None
+    return CheckpointSource(checkpoint, model, chosen.without_image_tokens(rows), readable)
 
 
 def origin_of(source: CheckpointSource | FolderSource) -> tuple[Path, str | None]:

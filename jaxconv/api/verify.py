@@ -19,6 +19,7 @@ from jaxconv.targets.mnn.output import MnnOutput
 from jaxconv.targets.output import Runnable
 from jaxconv.targets.outputs import open_runnable
 from jaxconv.targets.target import find_target
+from jaxconv.verification.encoders import check_encoders
 from jaxconv.verification.logits import Trial
 from jaxconv.verification.text import DEFAULT_TEXT
 from jaxconv.verification.tokenization import check_same_tokenizer, check_tokenization
@@ -75,7 +76,8 @@ def _check_tokenization(
     if isinstance(source, FolderSource):
         return check_same_tokenizer(output.path, source.folder.path)
     model, files = source.model, source.tokenizer_folder
-    reference = Reference(files, source.checkpoint.config, model.family.chat) if files else None
+    config, in_pieces = source.checkpoint.config, _has_encoders(source, recipe)
+    reference = Reference(files, config, model.family.chat, in_pieces=in_pieces) if files else None
     rows = model.architecture.vocabulary
     return check_tokenization(output, source.tokenizer, reference, rows, approximate=recipe.legacy)
 
@@ -89,7 +91,15 @@ def _against_checkpoint(
     stored = stored_model(regroup(model, kept), output, recipe)
     trial = Trial(output, passage, prefix=model.architecture.prefix)
     expected = trial.in_jax(stored)
-    return trial.check_runtime(stored, expected), trial.loss(trial.in_jax(model), expected)
+    check = trial.check_runtime(stored, expected)
+    if _has_encoders(source, recipe) and isinstance(output, MnnOutput):
+        own = check_encoders(output, source.bind_encoders(), model)
+        check = Check(check.passed and own.passed, f"{check.detail}; {own.detail}")
+    return check, trial.loss(trial.in_jax(model), expected)
+
+
+def _has_encoders(source: CheckpointSource, recipe: Recipe) -> bool:
+    return bool(source.model.family.media) and not recipe.text_only
 
 
 def _against_folder(

@@ -1,7 +1,7 @@
 """`jaxconv chat`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +18,10 @@ _MAX_TOKENS = 512
 def chat(
     output: Annotated[Path, typer.Argument(help="A converted model.")],
     prompt: Annotated[str | None, typer.Option(help="Answer this and exit.")] = None,
+    image: Annotated[
+        list[Path] | None, typer.Option(help="For the first turn. Repeatable.")
+    ] = None,
+    audio: Annotated[list[Path] | None, typer.Option(help="The same for a WAV file.")] = None,
     max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = _MAX_TOKENS,
     greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest tokens.")] = False,
     lora: Annotated[str | None, typer.Option(metavar="NAME", help="A split adapter.")] = None,
@@ -25,13 +29,18 @@ def chat(
     """Talk to a converted model in its real runtime. Each line of input is a turn."""
     conversation = jaxconv.Conversation(output, greedy=greedy, lora=lora)
     for turn in _typed_turns() if prompt is None else [prompt]:
-        print_reply(conversation, turn, max_tokens)
+        print_reply(conversation, turn, max_tokens, image or (), audio or ())
+        image = audio = None
 
 
 def print_reply(
-    conversation: "jaxconv.Conversation", prompt: str, max_tokens: int = _MAX_TOKENS
+    conversation: "jaxconv.Conversation",
+    prompt: str,
+    max_tokens: int = _MAX_TOKENS,
+    images: Sequence[Path] = (),
+    sounds: Sequence[Path] = (),
 ) -> None:
-    for piece in conversation.stream(prompt, max_tokens=max_tokens):
+    for piece in conversation.stream(prompt, image=images, audio=sounds, max_tokens=max_tokens):
         print(printable(piece, _KEPT), end="", flush=True)
     print()
 

@@ -15,6 +15,10 @@ def _scheme(help: str, *names: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="Scheme", show_default=False)
 
 
+def _media(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Images and sound", show_default=False)
+
+
 def _lora(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="LoRA")
 
@@ -46,6 +50,14 @@ def convert(
     type: Annotated[str | None, _scheme("For gguf, such as q8_0. Default q4_k_m.")] = None,
     sm: Annotated[int | None, _scheme("For trtllm: the GPU's generation. Default 80.")] = None,
     tp: Annotated[int | None, _scheme("For trtllm: GPUs to split over. Default 1.")] = None,
+    visual_bits: Annotated[int | None, _media("--bits for encoders. Default 8.")] = None,
+    visual_block: Annotated[int | None, _media("--block for encoders. Default 64.")] = None,
+    visual_sym: Annotated[
+        bool | None, _media("--sym for encoders.", "--visual-sym/--no-visual-sym")
+    ] = None,
+    text_only: Annotated[
+        bool | None, _media("Convert the language model alone.", "--text-only/--no-text-only")
+    ] = None,
     tokenizer: Annotated[str | None, typer.Option(help="Take it from this folder or id.")] = None,
     lora: Annotated[
         list[str] | None, _lora("A PEFT adapter to merge. Repeatable.", metavar="[NAME=]DIR")
@@ -82,6 +94,10 @@ def convert(
             type=type,
             sm=sm,
             tp=tp,
+            visual_bits=visual_bits,
+            visual_block=visual_block,
+            visual_sym=visual_sym,
+            text_only=text_only,
             tokenizer=tokenizer,
             lora=lora,
             lora_split=lora_split,

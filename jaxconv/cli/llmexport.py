@@ -38,6 +38,12 @@ def llmexport(
     scale_bit: Annotated[int | None, _flag("scale_bit", "As --scale-bits.")] = None,
     embed_bit: Annotated[int, _flag("embed_bit", "For an embedding that has its own file.")] = 16,
     seperate_embed: Annotated[bool, _flag("seperate_embed", "As --separate-embed.")] = False,
+    visual_quant_bit: Annotated[int | None, _flag("visual_quant_bit", "As --visual-bits.")] = None,
+    visual_quant_block: Annotated[
+        int | None, _flag("visual_quant_block", "As --visual-block.")
+    ] = None,
+    visual_sym: Annotated[bool, _flag("visual_sym", "As --visual-sym.")] = False,
+    text_only: Annotated[bool, _flag("text_only", "As --text-only.")] = False,
     quant_config: Annotated[Path | None, _flag("quant_config", "JSON, by operator name.")] = None,
     hqq: Annotated[bool, _flag("hqq", "As --method hqq.")] = False,
     awq: Annotated[bool, _flag("awq", "As --method awq.")] = False,
@@ -66,6 +72,8 @@ def llmexport(
         recipe if gptq_path else usual,
         {"head_bits": lm_quant_bit, "head_block": lm_quant_block, "runtime": runtime},
         {"method": "hqq" if hqq else "awq" if awq else None, "calib": calib_data},
+        {"visual_bits": visual_quant_bit, "visual_block": visual_quant_block},
+        {"visual_sym": visual_sym or None, "text_only": text_only or None},
         {"separate_embed": seperate_embed or None, "rule": quant_config and _rules(quant_config)},
     )
     convert = partial(
@@ -78,7 +86,7 @@ def llmexport(
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "model"
         if export is None:  # the question is then one for the unquantized model
-            convert(output, bits=16)
+            convert(output, bits=16, text_only=text_only or None)
         else:
             # A tied embedding ignores this flag, where ours would give it a file.
             planned = embed_bit != 16 and convert(output, to=export, recipe=recipe, dry_run=True)

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,10 @@ class Candidate:
     """For `convert`."""
     target: Target
     recipe: Recipe
+
+    def for_text(self) -> "Candidate":
+        options = {**self.options, "text_only": True}
+        return replace(self, options=options, recipe=_load(options))
 
     def command(self, source: str | Path) -> str:
         place = f"./{source}" if str(source).startswith("-") else str(source)

@@ -1,7 +1,7 @@
 """Everything that a conversion will write, and where, decided before it starts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -72,3 +72,16 @@ class Plan:
     @property
     def files(self) -> list[str]:
         return sorted([*self.sizes, *self.documents, *self.copies])
+
+    def joined(self, others: Sequence["Plan"]) -> "Plan":
+        """The others write files of their own."""
+        plans = (self, *others)
+        return replace(
+            self,
+            sizes={file: size for plan in plans for file, size in plan.sizes.items()},
+            jobs=[job for plan in plans for job in plan.jobs],
+            pieces=[piece for plan in plans for piece in plan.pieces],
+            documents={file: make for plan in plans for file, make in plan.documents.items()},
+            tensors=[tensor for plan in plans for tensor in plan.tensors],
+            notes=list(dict.fromkeys(note for plan in plans for note in plan.notes)),
+        )

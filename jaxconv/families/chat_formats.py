@@ -70,6 +70,19 @@ CHATGLM3 = ChatFormat(
     stop_tokens=("<|user|>", "<|observation|>"),
 )
 
+DEEPSEEK_VL = ChatFormat(
+    "{{ bos_token }}{% if messages[0].role != 'system' %}"
+    "{{ 'You are a helpful language and vision assistant. You are able to understand the visual "
+    "content that the user provides, and assist the user with a variety of tasks using natural "
+    r"language.\n\n' }}{% endif %}"
+    + _turns(
+        system=r"text + '\n\n'",
+        user=r"'User: ' + text | trim + '\n\n'",
+        assistant="'Assistant: ' + text | trim + eos_token",
+    )
+    + _reply("Assistant:")
+)
+
 INTERNLM = ChatFormat(
     "<s>"
     + _turns(

@@ -31,7 +31,9 @@ def _read_first(config: Config) -> Architecture:
     layer = llama_layer(
         config,
         mlp=Mlp(config.size("inner_hidden_size"), "gelu_tanh", bias=True, gated=False),
-        rope=Rope(1e4, 2 * frequencies(1e4, half), axes=2, stored_order=tuple(order)),
+        rope=Rope(
+            1e4, 2 * frequencies(1e4, half), sections=(half // 2,) * 2, stored_order=tuple(order)
+        ),
         qkv_bias=True,
         output_bias=True,
     )

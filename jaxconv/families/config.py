@@ -21,11 +21,12 @@ class Config:
         defaults: Mapping[str, Any] | None = None,
         scope: str = "",
         aliases: Mapping[str, str] | None = None,
+        file: str = "config.json",
     ) -> None:
         """`aliases` gives the key that `values` has for one that is asked for."""
         self._values = values
         self._defaults = defaults or {}
-        self._scope = scope
+        self._scope, self._file = scope, file
         self._aliases = aliases or {}
         self._read: set[str] = set()
 
@@ -55,11 +56,13 @@ class Config:
     def optional_number(self, key: str) -> float | None:
         return self.number(key) if self.has(key) else None
 
-    def numbers(self, key: str, count: int) -> list[float]:
+    def numbers(self, key: str, count: int, *, zero: bool = False) -> list[float]:
         def valid(value: Any) -> bool:
-            return isinstance(value, list) and len(value) == count and all(map(_is_positive, value))
+            each = _is_number if zero else _is_positive
+            return isinstance(value, list) and len(value) == count and all(map(each, value))
 
-        return list(self._checked(key, None, f"a list of {count} positive numbers", valid))
+        wanted = f"a list of {count} {'positive ' * (not zero)}numbers"
+        return list(self._checked(key, None, wanted, valid))
 
     def sequence(self, key: str) -> list[Any]:
         return list(self._checked(key, [], "a list", lambda value: isinstance(value, list)))
@@ -88,7 +91,7 @@ class Config:
     def error(self, key: str, problem: str) -> JaxconvError:
         value, key = self.get(key), self._aliases.get(key, key)
         shown = "" if value is None else f" = {value!r:.80}"
-        return JaxconvError(f"config.json: `{self._scope}{key}`{shown} {problem}")
+        return JaxconvError(f"{self._file}: `{self._scope}{key}`{shown} {problem}")
 
     def _checked(self, key: str, default: Any, wanted: str, valid: Callable[[Any], bool]) -> Any:
         value = self.get(key)

@@ -33,6 +33,22 @@ class Names:
 
 
 @dataclass(frozen=True)
+class Media:
+    """What a checkpoint with images or sound has around its language model."""
+
+    encoders: str | None
+    config_path: tuple[str, ...]
+    spell: Callable[[str], str]
+    """From a tensor's name to its plain one, as a language model or an encoder alone has it."""
+    is_part: Callable[[str], bool]
+    """Whether a plain name is from outside the language model."""
+    position_sections: tuple[int, ...] = ()
+    spare_rows: int = 0
+    """That the embedding has beyond the vocabulary, for the tokens that stand for images."""
+    speaks: bool = False
+
+
+@dataclass(frozen=True)
 class Family:
     read: Callable[[Config], Architecture]
     defaults: Mapping[str, Any]
@@ -42,6 +58,10 @@ class Family:
     """For checkpoints without a template."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """From the Llama key that the shared readers ask for to the family's own."""
+    media: Media | None = None
+
+    def spell(self, tensor: str) -> str:
+        return self.media.spell(tensor) if self.media else tensor
 
 
 def fused(name: str, *modules: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from jaxconv.families.config import MAX_SIZE, Config
 from jaxconv.families.family import Family
 from jaxconv.families.rope import read_rope
 
-_ACTIVATIONS: dict[str, Activation] = {
+ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
     "gelu": "gelu",
@@ -51,7 +51,7 @@ DEFAULTS: dict[str, Any] = {
 
 
 def activation(config: Config) -> Activation:
-    return config.choice("hidden_act", _ACTIVATIONS)
+    return config.choice("hidden_act", ACTIVATIONS)
 
 
 def head_dim(config: Config) -> int:

@@ -43,8 +43,8 @@ class Rope:
     frequencies: tuple[float, ...]
     amplitude: float = 1.0
     long_context: Stretch | Doubling | LongFrequencies | None = None
-    axes: int = 1
-    """The frequencies are shared out in order among this many kinds of position."""
+    sections: tuple[int, ...] = ()
+    """If there are several axes of position, how many of the frequencies each takes, in order."""
     stored_order: tuple[int, ...] | None = None
     """Where the checkpoint has each of a head's channels, if it pairs them in another way."""
     scaling: Mapping[str, Any] = field(default_factory=dict, compare=False)

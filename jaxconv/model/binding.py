@@ -1,6 +1,7 @@
 """Matching a checkpoint's tensors to what its architecture needs, with none left over."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
@@ -14,7 +15,7 @@ from jaxconv.families.architecture import (
     Module,
     layer_scope,
 )
-from jaxconv.families.family import Names
+from jaxconv.families.family import Family, Names
 from jaxconv.families.registry import identify
 from jaxconv.model.adjusted import plus_one, unit_rows
 from jaxconv.model.checkpoint import Checkpoint
@@ -32,18 +33,64 @@ _COMPARED_AT_ONCE = 2**20
 
 
 def bind(checkpoint: Checkpoint) -> Model:
+    """The language model. Any other part is left to `bind_encoders`."""
     family, architecture = identify(checkpoint.config)
-    binder = _Binder(checkpoint, family.names, architecture)
-    binder.bind_all()
-    unused = [name for name in binder.unused if not _is_harmless(binder.tensors[name], name)]
-    if unused:
-        others = f" (and {len(unused) - 1} more)" if len(unused) > 1 else ""
-        raise JaxconvError(
-            f"tensor {unused[0]}{others} has no place in the model that config.json describes"
-        )
+    tensors = plain_tensors(checkpoint, family)
+    if media := family.media:
+        tensors = {name: tensor for name, tensor in tensors.items() if not media.is_part(name)}
+        table, rows = f"{family.names.embedding}.weight", architecture.vocabulary
+        if table in tensors and tensors[table].rows == rows + media.spare_rows:
+            tensors[table] = tensors[table].take(range(rows))
+    claims = Claims(tensors)
+    model = bind_decoder(claims, family, architecture, architecture.hidden)
+    claims.refuse_unused()
+    return model
+
+
+def bind_decoder(claims: "Claims", family: Family, architecture: Architecture, width: int) -> Model:
+    """`width` is the embedding's."""
+    binder = _Binder(claims, family.names, architecture)
+    binder.bind_all(width)
     return Model(
         binder.weights, binder.biases, binder.origins, family=family, architecture=architecture
     )
+
+
+def plain_tensors(checkpoint: Checkpoint, family: Family) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in unstack_experts(checkpoint.tensors).items():
+        if (first := tensors.setdefault(family.spell(name), tensor)) is not tensor:
+            raise JaxconvError(f"tensors {first.name} and {tensor.name} are for the same place")
+    return tensors
+
+
+class Claims:
+    """Hands out tensors that have the shape asked for, and knows which are left."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self.tensors = tensors
+        self.unused = dict.fromkeys(tensors)
+
+    def use(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        if name not in self.tensors:
+            raise JaxconvError(f"tensor {name} is missing, and config.json calls for it")
+        tensor = self.tensors[name]
+        if tensor.dtype not in _FLOATS:
+            raise JaxconvError(f"tensor {name} is {tensor.dtype}; bf16, fp16 or fp32 is needed")
+        if tensor.shape != shape:
+            raise JaxconvError(
+                f"tensor {name} has shape {list(tensor.shape)}; config.json implies {list(shape)}"
+            )
+        self.unused.pop(name, None)
+        return tensor
+
+    def refuse_unused(self) -> None:
+        unused = [name for name in self.unused if not _is_harmless(self.tensors[name], name)]
+        if unused:
+            others = f" (and {len(unused) - 1} more)" if len(unused) > 1 else ""
+            raise JaxconvError(
+                f"tensor {unused[0]}{others} has no place in the model that config.json describes"
+            )
 
 
 def _is_harmless(tensor: Tensor, name: str) -> bool:
@@ -55,18 +102,17 @@ def _is_harmless(tensor: Tensor, name: str) -> bool:
 
 
 class _Binder:
-    def __init__(self, checkpoint: Checkpoint, names: Names, architecture: Architecture) -> None:
-        self.tensors = unstack_experts(checkpoint.tensors)
+    def __init__(self, claims: Claims, names: Names, architecture: Architecture) -> None:
+        self.tensors, self.use = claims.tensors, claims.use
         self.names = names
         self.architecture = architecture
         root = names.layers.partition(".")[0] + "."
         self.omitted = "" if any(name.startswith(root) for name in self.tensors) else root
-        self.unused = dict.fromkeys(self.tensors)
         self.weights: dict[str, Tensor] = {}
         self.biases: dict[str, Tensor] = {}
         self.origins: dict[str, Origin] = {}
 
-    def bind_all(self) -> None:
+    def bind_all(self, width: int) -> None:
         names, architecture = self.names, self.architecture
         table = (architecture.vocabulary, architecture.hidden)
         # transformers 5 saves every family's head under Llama's name.
@@ -75,7 +121,7 @@ class _Binder:
             # Like transformers, let either tensor stand in for the other.
             embedding, head = self._first(embedding, head), self._first(head, embedding)
 
-        self._bind_whole(Module(EMBEDDING, table), embedding)
+        self._bind_whole(Module(EMBEDDING, (table[0], width)), embedding)
         placed = cache(lambda layer: placements(layer, architecture.hidden, names))
         for index, layer in enumerate(architecture.layers):
             prefix = f"{names.layers}.{index // architecture.repeats}.".removeprefix(self.omitted)
@@ -85,7 +131,7 @@ class _Binder:
         self._bind_whole(norm, self._first(names.norm))
         self._bind_whole(Module(HEAD, table), head)
         if architecture.head_bias:
-            self.biases[HEAD] = self._use(f"{names.head}.bias", table[:1])
+            self.biases[HEAD] = self.use(f"{names.head}.bias", table[:1])
 
         if architecture.unit_head:
             self.weights[HEAD] = unit_rows(self.weights[HEAD])
@@ -102,27 +148,14 @@ class _Binder:
     def _bind(self, placement: Placement, scope: str = "", prefix: str = "") -> None:
         module, source, rows = placement.module, prefix + placement.source, placement.rows
         name = scope + module.name
-        weight = self._use(f"{source}.weight", (placement.total, *module.shape[1:]))
+        weight = self.use(f"{source}.weight", (placement.total, *module.shape[1:]))
         if len(module.shape) == 1 and self.architecture.norm.plus_one:
             weight = plus_one(weight)
         self.weights[name] = weight if rows is None else weight.take(rows)
         self.origins[name] = Origin(source, rows)
         if module.bias:
-            bias = self._use(f"{source}.bias", (placement.total,))
+            bias = self.use(f"{source}.bias", (placement.total,))
             self.biases[name] = bias if rows is None else bias.take(rows)
-
-    def _use(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        if name not in self.tensors:
-            raise JaxconvError(f"tensor {name} is missing, and config.json calls for it")
-        tensor = self.tensors[name]
-        if tensor.dtype not in _FLOATS:
-            raise JaxconvError(f"tensor {name} is {tensor.dtype}; bf16, fp16 or fp32 is needed")
-        if tensor.shape != shape:
-            raise JaxconvError(
-                f"tensor {name} has shape {list(tensor.shape)}; config.json implies {list(shape)}"
-            )
-        self.unused.pop(name, None)
-        return tensor
 
 
 def _same_values(first: Tensor, second: Tensor) -> bool:

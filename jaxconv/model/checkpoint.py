@@ -1,7 +1,7 @@
 """What every source yields."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,3 +17,5 @@ class Checkpoint:
     """The maker's sampling settings."""
     revision: str | None = None
     """The commit, for a model from the hub."""
+    processing: Mapping[str, Any] = field(default_factory=dict)
+    """The settings of the maker's image processor."""

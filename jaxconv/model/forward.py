@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from jaxconv.families import architecture as parts
 from jaxconv.families.architecture import Activation, Architecture, Attention, Experts, Layer, Mlp
-from jaxconv.model.ops import Ops, Value
+from jaxconv.model.ops import Applies, Ops, Value
 from jaxconv.model.rotary import rotation
 
 
@@ -38,9 +38,12 @@ def decoder_layer(
 
 
 def logits(ops: Ops[Value], architecture: Architecture, hidden: Value) -> Value:
-    scores = ops.linear(ops.norm(hidden, parts.FINAL_NORM, architecture.norm), parts.HEAD)
-    cap = architecture.logit_cap
-    return ops.apply("tanh", scores * (1 / cap)) * cap if cap else scores
+    return scores(ops, architecture, ops.norm(hidden, parts.FINAL_NORM, architecture.norm))
+
+
+def scores(ops: Ops[Value], architecture: Architecture, normed: Value) -> Value:
+    raw, cap = ops.linear(normed, parts.HEAD), architecture.logit_cap
+    return ops.apply("tanh", raw * (1 / cap)) * cap if cap else raw
 
 
 def _attend(ops: Ops[Value], attention: Attention, x: Value) -> Value:
@@ -55,13 +58,13 @@ def _attend(ops: Ops[Value], attention: Attention, x: Value) -> Value:
 
 def feed_forward(ops: Ops[Value], mlp: Mlp | Experts, x: Value) -> Value:
     if isinstance(mlp, Experts):
-        scores = ops.linear(x, parts.ROUTER)
-        return ops.experts(x, scores, mlp, lambda expert, rows: feed_forward(expert, mlp.mlp, rows))
-    inner = _activate(ops, mlp.activation, ops.linear(x, parts.GATE if mlp.gated else parts.UP))
+        routes = ops.linear(x, parts.ROUTER)
+        return ops.experts(x, routes, mlp, lambda expert, rows: feed_forward(expert, mlp.mlp, rows))
+    inner = activate(ops, mlp.activation, ops.linear(x, parts.GATE if mlp.gated else parts.UP))
     return ops.linear(ops.linear(x, parts.UP) * inner if mlp.gated else inner, parts.DOWN)
 
 
-def _activate(ops: Ops[Value], activation: Activation, x: Value) -> Value:
+def activate(ops: Applies[Value], activation: Activation, x: Value) -> Value:
     if activation == "quick_gelu":
         return x * ops.apply("sigmoid", x * 1.702)
     if activation == "relu2":

@@ -25,7 +25,7 @@ KeysAndValues = tuple[Array, ...]
 """Each is [batch, kv_heads, capacity, head_dim]: float32, or the bits of bfloat16 as uint16, since
 a CPU would convert a whole bfloat16 array to update part of it."""
 
-_FUNCTIONS: dict[Function, Callable[[Array], Array]] = {
+FUNCTIONS: dict[Function, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": partial(jax.nn.gelu, approximate=True),
@@ -37,6 +37,9 @@ _FUNCTIONS: dict[Function, Callable[[Array], Array]] = {
     "exp": jnp.exp,
     "log": jnp.log,
     "ceil": jnp.ceil,
+    "sqrt": jnp.sqrt,
+    "rsqrt": lax.rsqrt,
+    "reciprocal": jnp.reciprocal,
 }
 
 
@@ -74,7 +77,7 @@ class JaxOps:
         return self.step.indices[-1].astype(jnp.float32) + 1
 
     def apply(self, function: Function, x: Array) -> Array:
-        return _FUNCTIONS[function](x)
+        return FUNCTIONS[function](x)
 
     def linear(self, x: Array, module: str) -> Array:
         parameters = self.parameters[module]
@@ -83,10 +86,8 @@ class JaxOps:
         return _biased(product("bti,oi->bto", x, parameters["weight"]), parameters)
 
     def norm(self, x: Array, module: str, norm: Norm) -> Array:
-        if norm.centred:
-            x = x - x.mean(-1, keepdims=True)
-        x = x * lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + norm.epsilon)
-        return _biased(x * self.parameters[module]["weight"], self.parameters[module])
+        parameters = self.parameters[module]
+        return _biased(standardized(x, norm) * parameters["weight"], parameters)
 
     def rope(
         self, query: Array, key: Array, cos: Array, sin: Array, attention: Attention
@@ -156,6 +157,12 @@ class RoundingOps(JaxOps):
     def linear(self, x: Array, module: str) -> Array:
         grid = round_to_nearest(x, bits=8, block=x.shape[-1], symmetric=True, scale_type="f4")
         return super().linear(grid.dequantize(), module)
+
+
+def standardized(x: Array, norm: Norm) -> Array:
+    if norm.centred:
+        x = x - x.mean(-1, keepdims=True)
+    return x * lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + norm.epsilon)
 
 
 def route(scores: Array, experts: Experts) -> tuple[Array, Array]:

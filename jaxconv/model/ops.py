@@ -9,7 +9,20 @@ from numpy.typing import NDArray
 from jaxconv.families.architecture import Attention, Experts, Norm
 
 Function = Literal[
-    "silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh", "cos", "sin", "exp", "log", "ceil"
+    "silu",
+    "gelu",
+    "gelu_tanh",
+    "relu",
+    "sigmoid",
+    "tanh",
+    "cos",
+    "sin",
+    "exp",
+    "log",
+    "ceil",
+    "sqrt",
+    "rsqrt",
+    "reciprocal",
 ]
 
 
@@ -24,7 +37,11 @@ class Arithmetic(Protocol):
 Value = TypeVar("Value", bound=Arithmetic)
 
 
-class Ops(Protocol[Value]):
+class Applies(Protocol[Value]):
+    def apply(self, function: Function, x: Value) -> Value: ...
+
+
+class Ops(Applies[Value], Protocol[Value]):
     """A value has a row of channels for each token, or one row that serves for all of them.
 
     An instance belongs to one layer, or to the model outside its layers. Module names are
@@ -38,8 +55,6 @@ class Ops(Protocol[Value]):
 
     def length(self) -> Value:
         """The number of tokens so far, the new ones included."""
-
-    def apply(self, function: Function, x: Value) -> Value: ...
 
     def linear(self, x: Value, module: str) -> Value: ...
 

@@ -23,10 +23,9 @@ def _both_halves(ops: Ops[Value], values: Sequence[float]) -> Value:
 
 
 def _positions(ops: Ops[Value], rope: Rope) -> Value:
-    if rope.axes == 1:
+    if not rope.sections:
         return ops.positions(0)
-    pairs = len(rope.frequencies)
-    shares = [[pair * rope.axes // pairs == a for pair in range(pairs)] for a in range(rope.axes)]
+    shares = np.repeat(np.eye(len(rope.sections)), rope.sections, axis=1)
     terms = (ops.positions(axis) * _both_halves(ops, share) for axis, share in enumerate(shares))
     return reduce(operator.add, terms)
 

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from jaxconv.errors import JaxconvError
-from jaxconv.files import read_json, read_settings
+from jaxconv.families.config import Config
+from jaxconv.files import read_json, read_optional, read_settings
 from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.model.tensor import Tensor
 from jaxconv.sources.pytorch import read_pytorch
 from jaxconv.sources.quantized import QUANTIZATION_FILES, join_quantized, split_config
 from jaxconv.sources.safetensors import check_tensor_count, read_safetensors
+from jaxconv.sources.voices import VOICES_FILE
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,10 @@ FORMATS = (
     WeightFormat("model.safetensors", read_safetensors),
     WeightFormat("pytorch_model.bin", read_pytorch),
 )
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 SETTINGS_FILES = (
+    *_PROCESSOR_FILES,
+    VOICES_FILE,
     "config.json",
     "generation_config.json",
     *QUANTIZATION_FILES,
@@ -38,12 +44,16 @@ SETTINGS_FILES = (
 
 def read_folder(folder: Path, revision: str | None = None) -> Checkpoint:
     config, reader = split_config(folder, read_settings(folder / "config.json"))
-    generation = folder / "generation_config.json"
-    sampling = read_settings(generation) if generation.exists() else {}
+    sampling = read_optional(folder / "generation_config.json")
     tensors = read_tensors(folder)
     if reader:
         tensors = join_quantized(tensors, reader)
-    return Checkpoint(folder, config, tensors, sampling, revision)
+    return Checkpoint(folder, config, tensors, sampling, revision, _read_processing(folder))
+
+
+def _read_processing(folder: Path) -> dict[str, Any]:
+    whole, own = (read_optional(folder / name) for name in _PROCESSOR_FILES)
+    return Config(whole, file=_PROCESSOR_FILES[0]).table("image_processor") or own
 
 
 def read_tensors(folder: Path) -> dict[str, Tensor]:

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.model.model import Model
 from jaxconv.sources.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from jaxconv.model.encoders.binding import BoundParts
 
 
 @dataclass(frozen=True)
@@ -15,3 +19,13 @@ class CheckpointSource:
     tokenizer: Tokenizer
     tokenizer_folder: Path | None
     """Where a tokenizer library can read the same tokenizer, if anywhere."""
+
+    def bind_encoders(self) -> "BoundParts":
+        from jaxconv.model.encoders.binding import bind_encoders
+
+        def encode(text: str) -> list[int]:
+            from jaxconv.sources.tokenizer.encoding import Encoder  # slow to import
+
+            return Encoder(self.tokenizer).encode(text)[len(self.tokenizer.prefix_ids) :]
+
+        return bind_encoders(self.checkpoint, self.model, self.tokenizer.find, encode)

@@ -12,7 +12,7 @@ from jaxconv.model.tensor import Tensor
 from jaxconv.sources.safetensors import check_tensor_count
 
 
-def read_pytorch(path: Path) -> dict[str, Tensor]:
+def load_pickle(path: Path, *, mmap: bool) -> Any:
     try:
         import torch
     except ImportError:
@@ -20,15 +20,20 @@ def read_pytorch(path: Path) -> dict[str, Tensor]:
             f"{path} needs PyTorch: install jaxconv with its `torch` extra"
         ) from None
 
-    offsets = _storage_offsets(path)
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except pickle.UnpicklingError:
         raise JaxconvError(
             f"{path} holds more than weights, and loading it could run code"
         ) from None
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise JaxconvError(f"{path} is damaged: {error}") from None
+
+
+def read_pytorch(path: Path) -> dict[str, Tensor]:
+    offsets, state = _storage_offsets(path), load_pickle(path, mmap=True)
+    import torch
+
     if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
         raise JaxconvError(f"{path} is not a dictionary of tensors")
     check_tensor_count(path, len(state))

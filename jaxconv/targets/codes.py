@@ -23,6 +23,8 @@ class Schemes:
     notes: list[str]
     rounding: str
     """The method for matrices that reach the engine as floats."""
+    widened: Collection[str] = ()
+    """The modules, those of encoders among them, whose scales are known to overflow float16."""
 
     @cached_property
     def _kept(self) -> frozenset[str]:

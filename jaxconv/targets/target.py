@@ -29,7 +29,7 @@ class Target:
     """Whether the output is the plan's entry alone."""
 
     def refuse_other_options(self, recipe: Recipe) -> None:
-        for option in recipe.document().keys() - set(self.options):
+        for option in recipe.document().keys() - {*self.options, "text_only"}:
             takers = [name for name in FORMATS if option in find_target(name).options]
             raise JaxconvError(
                 f"`{option}` does not apply to {self.name}; it is for --to {' or '.join(takers)}"

@@ -1,5 +1,6 @@
 """The model that an output stores, and whether its weights are the source's, rounded."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -25,8 +26,13 @@ _MOST_FLIPPED = 0.3  # of unrelated weights, half are
 
 
 def stored_model(planned: Planned, output: Runnable, recipe: Recipe) -> Planned:
+    return with_stored_weights(planned, output.contents(planned), recipe)
+
+
+def with_stored_weights(
+    planned: Planned, contents: Mapping[str, Stored], recipe: Recipe
+) -> Planned:
     """`planned` with the stored weights in place of its own. Raises unless they are the same."""
-    contents = output.contents(planned)
     weights, biases = dict(planned.weights), dict(planned.biases)
     for module, source in planned.weights.items():
         stored = contents.get(module)

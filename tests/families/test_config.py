@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 import transformers
 
@@ -33,7 +31,7 @@ def test_omitted_keys_take_transformers_defaults(model_type):
 def test_every_spelling_of_rope_gives_the_same(spelling):
     rope = architecture(LLAMA | spelling).layers[0].attention.rope
     assert rope.frequencies == pytest.approx([500 ** (-i / 64) / 2 for i in range(64)], rel=1e-12)
-    assert dataclasses.astuple(rope)[1:3] == (1.0, None)
+    assert (rope.amplitude, rope.long_context) == (1.0, None)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def low_memory_error(bits):
 
 def mnn_logits(folder, settings=EXACT, tokens=TOKENS, prompt=PROMPT):
     """From one prefill, then from cached decoding."""
-    runtime = Runtime(folder, settings)
+    runtime = Runtime(folder, settings | {"thread_num": 1})  # more would spin against other tests
     steps = [tokens[:prompt], *([token] for token in tokens[prompt:])]
     return np.concatenate([runtime.logits(step) for step in steps])
 

@@ -7,6 +7,7 @@ import torch
 
 import jaxconv
 from jaxconv.model.loading import load
+from jaxconv.scheme import Scheme
 from tests.support.mnn import LOW_MEMORY, mnn_logits, stored_weights
 from tests.support.models import edit_json, edit_tensors, read_tensors, relative_error
 
@@ -143,3 +144,7 @@ def assert_requantizes(source, out, expected):
             bound = np.ptp(blocks, axis=1) / 127 * 0.501 + np.abs(blocks).max(1) * 1e-6
             assert (np.abs(errors).max(1) <= bound).all(), name
             assert errors.any(), name
+
+
+def zero_pointed(*fields):
+    return Scheme(*fields, grid="zero point")

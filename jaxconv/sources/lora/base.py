@@ -2,8 +2,8 @@
 
 from jaxconv.families.architecture import HEAD
 from jaxconv.families.registry import identify
+from jaxconv.model.binding import plain_tensors
 from jaxconv.model.checkpoint import Checkpoint
-from jaxconv.model.fused import unstack_experts
 from jaxconv.model.tensor import Tensor
 from jaxconv.sources.lora.adapter import Adapter
 
@@ -14,8 +14,8 @@ class Base:
         names = family.names
         self.checkpoint = checkpoint
         self.tied = architecture.tied
-        self.vocabulary_key = family.aliases.get("vocab_size", "vocab_size")
-        self.tensors = unstack_experts(checkpoint.tensors)
+        self.tensors = plain_tensors(checkpoint, family)
+        self._spell = family.spell
         self._root = names.layers.partition(".")[0] + "."
         self._heads = (f"{names.head}.weight", f"{HEAD}.weight")
         embedding = f"{names.embedding}.weight"
@@ -35,6 +35,7 @@ class Base:
 
     def find(self, adapter: Adapter, name: str, tensor: Tensor) -> str:
         """The base's spelling of `name`, which the adapter's `tensor` is for."""
+        name = self._spell(name)
         if found := self._stored(self.head if name in self._heads else name):
             return found
         raise adapter.error(tensor, "is for a module that the base model lacks")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from jaxconv.families.registry import with_vocabulary
 from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.model.tensor import Tensor
 from jaxconv.sources.lora.adapter import FLOATS, Adapter, Update
@@ -36,7 +37,7 @@ class _Merger:
         config = dict(self._base.checkpoint.config)
         before, after = (t.get(self._base.embedding) for t in (self._base.tensors, self.tensors))
         if before and after and before.rows != after.rows:
-            config[self._base.vocabulary_key] = after.rows
+            return with_vocabulary(config, after.rows)
         return config
 
     def restore_base(self, adapter: Adapter) -> None:

@@ -14,7 +14,6 @@ from jaxconv.sources.quantized.integers import (
 from jaxconv.sources.quantized.parts import FLOATS, WORDS, Parts, Reader, count_groups
 from jaxconv.sources.quantized.planes import Constants, field_places
 from jaxconv.sources.quantized.settings import Settings
-from jaxconv.sources.quantized.transposed import Transposed
 
 _BITS = 4
 # The nibble that holds each of a word's eight rows.
@@ -41,9 +40,9 @@ def _read(size: int | None, parts: Parts) -> Tensor:
     return integer_tensor(
         parts.name(),
         (rows, columns),
-        Codes("shared", _BITS, ChosenRows(Transposed.of(pairs), byte), Constants(shifts, 1)),
+        Codes("shared", _BITS, ChosenRows(pairs.transposed(), byte), Constants(shifts, 1)),
         even_groups(columns, size),
-        Transposed.of(scales),
-        None if symmetric else packed_zeros(Transposed.of(zeros), rows, _BITS, slots=_SLOTS),
+        scales.transposed(),
+        None if symmetric else packed_zeros(zeros.transposed(), rows, _BITS, slots=_SLOTS),
         fits_float16(scales),
     )

@@ -18,7 +18,6 @@ from jaxconv.sources.quantized.integers import (
 )
 from jaxconv.sources.quantized.parts import FLOATS, WORDS, Parts, Reader, count_groups, count_words
 from jaxconv.sources.quantized.settings import Settings
-from jaxconv.sources.quantized.transposed import Transposed
 
 _WIDTHS = (2, 3, 4, 8)
 
@@ -48,9 +47,9 @@ def _read(general: Settings, parts: Parts) -> Tensor:
     return integer_tensor(
         parts.name(),
         (rows, columns),
-        Codes("stream", bits, Transposed.of(words, "uint8")),
+        Codes("stream", bits, words.transposed("uint8")),
         read_groups(parts, "g_idx", columns, size),
-        Transposed.of(scales),
+        scales.transposed(),
         _zeros(settings, parts, count, rows),
         fits_float16(scales),
     )
@@ -84,7 +83,7 @@ def _zeros(settings: Settings, parts: Parts, groups: int, rows: int) -> Zeros | 
         raise parts.error(
             "qzeros", "has lost zero points, as AutoGPTQ's packing does after one that is 0"
         )
-    return packed_zeros(Transposed.of(stored), rows, bits, "less_one" if less_one else "packed")
+    return packed_zeros(stored.transposed(), rows, bits, "less_one" if less_one else "packed")
 
 
 def _overwritten(words: NDArray[Any], bits: int) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from jaxconv.errors import JaxconvError
 from jaxconv.families.config import MAX_SIZE
 from jaxconv.model.tensor import FilePlane, Tensor, read_rows
+from jaxconv.model.transposed import Transposed
 
 FLOATS = ("float16", "bfloat16", "float32")
 WORDS = ("int32", "uint32")
@@ -24,6 +25,9 @@ class Stored:
 
     def values(self) -> NDArray[Any]:
         return read_rows(self.plane, 0, self.rows)
+
+    def transposed(self, dtype: str | None = None) -> Transposed:
+        return Transposed.of(self.plane, self.rows, dtype)
 
     def viewed_as(self, dtype: str, factor: int = 1) -> "Stored":
         """The same bytes, as items that are `factor` times narrower."""

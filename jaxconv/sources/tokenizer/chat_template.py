@@ -1,8 +1,9 @@
 """Chat templates, rendered as transformers renders them, in Jinja's sandbox."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, NoReturn
 from jinja2 import Template, TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from jaxconv.errors import JaxconvError
@@ -18,6 +20,8 @@ Messages = Sequence[Mapping[str, Any]]
 
 # What transformers defines when the caller does not.
 DEFAULT_VARIABLES = {"tools": None, "documents": None, "add_generation_prompt": False}
+MAX_STEPS = 200_000
+_steps = ContextVar("steps", default=0)
 _PROBE = "<content>"
 _STARTED = datetime.now()  # one instant, so that two renderings can be compared
 
@@ -44,7 +48,22 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
+def _spend(steps: int) -> None:
+    _steps.set(_steps.get() + steps)
+    if _steps.get() > MAX_STEPS:
+        raise TemplateError(f"it takes more than the limit of {MAX_STEPS:,} steps")
+
+
+def _counted(items: Iterable[Any]) -> list[Any]:
+    _spend(len(listed := list(items)))
+    return listed
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
+    """It also counts each turn of a loop, each call, and the size of each repetition."""
+
+    intercepted_binops = frozenset(("*", "**"))
+
     def __init__(self) -> None:
         super().__init__(
             trim_blocks=True,
@@ -53,8 +72,21 @@ class Sandbox(ImmutableSandboxedEnvironment):
             optimized=False,  # each template is rendered a few times only
         )
         self.filters["tojson"] = _to_json
+        self.filters[_counted.__name__] = _counted
         self.globals["raise_exception"] = _raise_exception
         self.globals["strftime_now"] = _STARTED.strftime
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        _spend(1)
+        return super().call(context, function, *arguments, **keywords)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        for value, count in ((left, right), (right, left)):
+            if isinstance(count, int) and isinstance(value, Sized):
+                _spend(len(value) * abs(count))
+        if operator == "**" and isinstance(left, int) and isinstance(right, int):
+            _spend(left.bit_length() * abs(right))
+        return super().call_binop(context, operator, left, right)
 
 
 SANDBOX = Sandbox()
@@ -63,7 +95,11 @@ SANDBOX = Sandbox()
 @lru_cache(maxsize=4)
 def _compile(source: str, sandbox: Sandbox) -> Template:
     try:
-        return sandbox.from_string(source)
+        tree = sandbox.parse(source)
+        for loop in list(tree.find_all(nodes.For)):
+            loop.iter = nodes.Filter(loop.iter, _counted.__name__, [], [], None, None)
+        tree.set_environment(sandbox)
+        return sandbox.from_string(tree)
     except (TemplateError, RecursionError, SyntaxError) as error:
         raise JaxconvError(f"the chat template is not valid Jinja: {error}") from None
 
@@ -97,6 +133,7 @@ def _as_parts(content: object) -> object:
 
 
 def _run(template: Template, context: Mapping[str, Any], messages: Messages) -> str:
+    _steps.set(0)
     try:
         return template.render(context, messages=messages)
     except Exception as error:  # a template is a program, and can fail in any way

@@ -1,7 +1,7 @@
 """What a tokenizer is, whichever files it came from and whichever format it goes to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Literal
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
 
+_IMAGE_TOKENS = {"<|image|>", "<image_soft_token>"}
 SPACE_SYMBOL = "▁"
 
 
@@ -140,6 +141,13 @@ class Tokenizer:
         prepends = any(isinstance(step, Prepend) for step in self.normalizers)
         tokens = (token for token in self.added if token.id in self.prefix_ids)
         return any(token.rstrip or (token.normalized and prepends) for token in tokens)
+
+    def without_image_tokens(self, rows: int) -> "Tokenizer":
+        """Llama 3.2 and Gemma 3 number these past the last row that a text model has."""
+        if not self.tokens[rows:] or not set(self.tokens[rows:]) <= _IMAGE_TOKENS:
+            return self
+        added = tuple(token for token in self.added if token.id < rows)
+        return replace(self, tokens=self.tokens[:rows], added=added)
 
     def check_fits(self, rows: int) -> None:
         if self.size > rows:

@@ -32,8 +32,14 @@ _Encoder = Callable[[str], list[int]]
 
 class Reference:
     def __init__(
-        self, folder: Path, config: Mapping[str, Any], chat: ChatFormat | None = None
+        self,
+        folder: Path,
+        config: Mapping[str, Any],
+        chat: ChatFormat | None = None,
+        *,
+        in_pieces: bool = False,
     ) -> None:
+        """A runtime that encodes prompts `in_pieces` must leave any prefix to the template."""
         self._tokenizer = tokenizer = load_tokenizer(folder, config, chat=chat)
         path = find_vocabulary(folder)
         library = {".json": _tokenizers, ".model": _sentencepiece, ".tiktoken": _tiktoken}
@@ -43,7 +49,8 @@ class Reference:
         # A runtime has one encoder for text and prompts, so the template decides about BOS.
         prompts = filter(None, map(self.chat_prompt, PROBE_CHATS))
         prefixed = all(
-            prompt.startswith(tokenizer.prefix_text) and not tokenizer.prefix_binds_text
+            prompt.startswith(tokenizer.prefix_text)
+            and not (tokenizer.prefix_binds_text or in_pieces)
             for prompt in prompts
         )
         self.prefix_ids = list(tokenizer.prefix_ids) if prefixed else []

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError
-from jaxconv.files import read_settings, read_text
+from jaxconv.files import read_optional, read_text
 from jaxconv.sources.tokenizer.malformed import expect, reading, token_id
 from jaxconv.sources.tokenizer.model import AddedToken
 
@@ -34,10 +34,6 @@ class Settings:
     def option(self, name: str, default: bool) -> bool:
         value = self.options.get(name)
         return default if value is None else bool(value)
-
-
-def read_optional(path: Path) -> dict[str, Any]:
-    return read_settings(path) if path.exists() else {}
 
 
 def read_tokenizer_settings(folder: Path, model_config: Mapping[str, Any]) -> Settings:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError
+from jaxconv.files import read_optional
 from jaxconv.sources.tokenizer.model import Tokenizer
-from jaxconv.sources.tokenizer.settings import read_optional
 
 GENERATION_FILE = "generation_config.json"
 _SUB_CONFIGS = ("text_config", "llm_config", "language_config", "thinker_config")

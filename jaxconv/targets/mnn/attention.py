@@ -59,7 +59,7 @@ def with_soft_cap(
     for head in range(heads.heads):
         group = head * heads.kv_heads // heads.heads
         shared = (x.slice(2, group, group + 1) for x in (key, value))
-        own_mask = mask + change.pick(head, axis=2)
+        own_mask = mask + change.take(head, axis=2)
         mixed.append(
             _attention(f"{name}/{head}", query.slice(2, head, head + 1), *shared, own_mask)
         )
@@ -98,7 +98,7 @@ def _scores(
 
     cached = graph.add("Shape", None, mask).slice(0, 3)
     last = graph.binary("FLOORDIV", cached + graph.constant(wide - 1), graph.constant(wide))
-    chunks = graph.add("Range", None, graph.constant(0), last.pick(0, axis=0), graph.constant(1))
+    chunks = graph.add("Range", None, graph.constant(0), last.take(0, axis=0), graph.constant(1))
     chunks = chunks.as_float().reshape(-1, 1)
     penalty = (digits(chunks) * added(1, -1) + added(-1, 0)) * (_MISMATCH * wide**0.5)
     queries = (

@@ -14,6 +14,10 @@ _SAMPLING = {
     "min_p": 0.05,
     "repetition_penalty": 1.0,
 }
+# Encoders have outliers that float16 cannot hold, so they get settings of their own.
+ENCODER_SETTINGS = {
+    "mllm": {"backend_type": "cpu", "thread_num": 4, "precision": "normal", "memory": "low"}
+}
 
 
 def runtime_config(

@@ -1,8 +1,9 @@
 """Recording MNN operators. Repeated ones are merged, and unused ones are left out."""
 
+import builtins
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ _PARAMETERS = {
     "Const": "Blob",
     "ConvertTensor": "TensorConvertInfo",
     "Convolution": "Convolution2D",
+    "ConvolutionDepthwise": "Convolution2D",
     "MoE": "Extra",
     "Reduction": "ReductionParam",
     "ReLU": "Relu",
@@ -50,6 +52,16 @@ class Value:
             return self.graph.binary("MUL_SILU", self, other.node.inputs[0])
         return self.graph.binary("MUL", self, other)
 
+    def __matmul__(self, other: "Value") -> "Value":
+        return self.graph.add("MatMul", {"T": "DT_FLOAT"}, self, other)
+
+    def __getitem__(self, slices: "builtins.slice | tuple[builtins.slice, ...]") -> "Value":
+        for axis, part in enumerate(slices if isinstance(slices, tuple) else [slices]):
+            if part != builtins.slice(None):
+                stop = _END if part.stop is None else part.stop
+                self = self.slice(axis, part.start or 0, stop, part.step or 1)
+        return self
+
     def unary(self, operation: str) -> "Value":
         return self.graph.add("UnaryOp", {"opType": operation, "T": "DT_FLOAT"}, self)
 
@@ -69,26 +81,45 @@ class Value:
     def reshape(self, *dims: int, name: str | None = None) -> "Value":
         return self.graph.add("Reshape", {"dims": list(dims), "dimType": "NCHW"}, self, name=name)
 
+    def transpose(self, *axes: int) -> "Value":
+        return self.graph.add("Permute", {"dims": list(axes)}, self)
+
+    def named(self, name: str) -> "Value":
+        self.node.name = name
+        return self
+
+    def converted(self, format: str) -> "Value":
+        main = {"source": "NC4HW4" if format == "NCHW" else "NCHW", "dest": format}
+        return self.graph.add("ConvertTensor", main, self)
+
     def packed(self, channels: int) -> "Value":
-        main = {"source": "NCHW", "dest": "NC4HW4"}
-        return self.graph.add("ConvertTensor", main, self.reshape(-1, channels, 1, 1))
+        return self.reshape(-1, channels, 1, 1).converted("NC4HW4")
 
     def unpacked(self, *dims: int, name: str | None = None) -> "Value":
-        main = {"source": "NC4HW4", "dest": "NCHW"}
-        return self.graph.add("ConvertTensor", main, self).reshape(*dims, name=name)
+        return self.converted("NCHW").reshape(*dims, name=name)
 
     def as_float(self) -> "Value":
         return self.graph.add("Cast", {"srcT": "DT_INT32", "dstT": "DT_FLOAT"}, self)
 
-    def pick(self, index: ArrayLike, axis: int) -> "Value":
+    def take(self, index: "Value | ArrayLike", axis: int) -> "Value":
         """Slices along an axis. A single index drops that axis."""
-        constant = self.graph.constant
-        return self.graph.add("GatherV2", None, self, constant(index), constant(axis))
+        chosen = index if isinstance(index, Value) else self.graph.constant(index)
+        return self.graph.add("GatherV2", None, self, chosen, self.graph.constant(axis))
 
-    def slice(self, axis: int, start: "Value | int", stop: "Value | int" = _END) -> "Value":
+    def indices(self, axis: int) -> "Value":
+        """Floats that count along an axis."""
+        length, constant = self.graph.add("Shape", None, self).take(axis, 0), self.graph.constant
+        return self.graph.add("Range", None, constant(0), length, constant(1)).as_float()
+
+    def mean(self, axis: int, *, keepdims: Literal[True]) -> "Value":
+        return self.reduce("MEAN", axis)
+
+    def slice(
+        self, axis: int, start: "Value | int", stop: "Value | int" = _END, step: int = 1
+    ) -> "Value":
         bounds = (
             bound if isinstance(bound, Value) else self.graph.constant([bound])
-            for bound in (start, stop, axis, 1)
+            for bound in (start, stop, axis, step)
         )
         return self.graph.add("StridedSlice", {"fromType": 1}, self, *bounds)
 
@@ -102,6 +133,7 @@ class Graph:
         """A `legacy` graph is for MNN 3.4."""
         self.legacy = legacy
         self.name = name
+        self.subgraphs: list[dict[str, Any]] = []
         self._nodes: list[Node] = []
         self._unnamed: dict[tuple[Any, ...], Node] = {}
 
@@ -118,17 +150,30 @@ class Graph:
     def input(self, name: str, dims: list[int], dtype: str) -> Value:
         return self.add("Input", {"dims": dims, "dtype": dtype, "dformat": "NCHW"}, name=name)
 
-    def constant(self, values: ArrayLike) -> Value:
+    def constant(self, values: ArrayLike, name: str | None = None) -> Value:
         array = np.asarray(values)
         if array.dtype.kind == "f":
             data = {"dataType": "DT_FLOAT", "float32s": array.astype(np.float32).ravel().tolist()}
         else:
             data = {"dataType": "DT_INT32", "int32s": array.ravel().tolist()}
-        return self.add("Const", {"dims": list(array.shape), "dataFormat": "NCHW", **data})
+        return self.add(
+            "Const", {"dims": list(array.shape), "dataFormat": "NCHW", **data}, name=name
+        )
 
     def binary(self, operation: str, left: Value, right: Value | float) -> Value:
         other = right if isinstance(right, Value) else self.constant(float(right))
         return self.add("BinaryOp", {"opType": operation}, left, other)
+
+    def net(self, needed: Sequence[Value], outputs: Sequence[str], legacy: bool) -> dict[str, Any]:
+        operators, tensors = self.finish(*needed)
+        return {
+            "bizCode": "jaxconv",
+            "extraInfo": {"version": "3.4.0" if legacy else "3.6.1"},
+            "sourceType": "ONNX",  # selects ONNX's conventions for axes and broadcasting
+            "outputName": list(outputs),
+            "tensorName": tensors,
+            "oplists": operators,
+        } | ({"subgraphs": self.subgraphs} if self.subgraphs else {})
 
     def subgraph(self, output: Value) -> dict[str, Any]:
         """This graph inside another, from its one input to its last operator."""

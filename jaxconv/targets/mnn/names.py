@@ -7,6 +7,17 @@ from jaxconv.families.architecture import FINAL_NORM, HEAD
 CONFIG_FILE, MODEL_CONFIG_FILE = "config.json", "llm_config.json"
 GRAPH_FILE, WEIGHT_FILE = "llm.mnn", "llm.mnn.weight"
 HIDDEN_STATES = "hidden_states"
+TALKER, TALKER_EMBEDDING = "talker", "talker_embeddings_bf16.bin"
+ENCODERS = {
+    "is_visual": ("visual",),
+    "is_audio": ("audio",),
+    "has_talker": ("predit", "dit", "bigvgan", TALKER),
+}
+"""The graphs that each setting makes the runtime load."""
+PICTURE_KEY = "jaxconv_picture"
+"""How `chat` prepares a picture. The runtime does not read it."""
+REPEAT = "#"
+"""It comes before a count, in the names of further operators that read one weight."""
 _HEAD = "/lm/lm_head/Linear"
 
 
@@ -20,9 +31,9 @@ def norm_name(module: str) -> str:
 
 def module_name(operator: str) -> str:
     """The reverse of the two above. Any other operator keeps its name."""
-    if match := re.fullmatch(r"/(layers\..*)/(Linear|Norm)", operator):
+    if match := re.fullmatch(r"/(layers\..*|thinker_to_talker_proj)/(Linear|Norm)", operator):
         return match[1].replace("/", ".")
-    return {_HEAD: HEAD, HIDDEN_STATES: FINAL_NORM}.get(operator, operator)
+    return {_HEAD: HEAD, HIDDEN_STATES: FINAL_NORM}.get(operator, operator.partition(REPEAT)[0])
 
 
 def _path(module: str) -> str:

@@ -35,7 +35,6 @@ class MnnOps:
     layout: Layout
     graph: Graph
     inputs: Inputs
-    add_subgraph: Callable[[dict[str, Any]], None]
     layer: int | None = None
     expert: int | None = None
 
@@ -49,12 +48,12 @@ class MnnOps:
         return self.positions(0).reduce("MAXIMUM", 1) + 1
 
     def apply(self, function: Function, x: Value) -> Value:
-        return x.relu() if function == "relu" else x.unary(_UNARY.get(function, function.upper()))
+        return apply(function, x)
 
     def linear(self, x: Value, module: str) -> Value:
         module = self._scoped(module)
         if (order := self.model.input_order(module)) is not None:
-            x = x.unpacked(-1, len(order)).pick(order, axis=1).packed(len(order))
+            x = x.unpacked(-1, len(order)).take(order, axis=1).packed(len(order))
         main = self.layout.records[module].convolution()
         return self.graph.add("Convolution", main, x, name=linear_name(module))
 
@@ -106,7 +105,7 @@ class MnnOps:
             own = Graph(graph.legacy, f"/expert/{self.layer}_{expert}")
             rows = own.input(f"{own.name}/input", [-1, hidden], "DT_FLOAT")
             result = run(replace(self, graph=own, expert=expert), rows.packed(hidden))
-            self.add_subgraph(own.subgraph(result.unpacked(-1, hidden)))
+            graph.subgraphs.append(own.subgraph(result.unpacked(-1, hidden)))
 
         shares = graph.add("Softmax", {"axis": 2}, scores.unpacked(1, -1, experts.count))
         shares = graph.add("TopKV2", {"sorted": True}, shares, graph.constant([experts.chosen]))
@@ -127,12 +126,12 @@ class MnnOps:
         return self.graph.add("Attention", main, query, key, value, mask, name=name)
 
     def _external_norm(self, module: str, norm: Norm) -> dict[str, Any]:
-        return _norm(norm) | {"external": self.layout.norms[self._scoped(module)]}
+        return norm_parameters(norm) | {"external": self.layout.norms[self._scoped(module)]}
 
     def _inline_norm(self, module: str, norm: Norm) -> dict[str, Any]:
         gain, bias = self.model.gain(self._scoped(module)), self.model.bias(self._scoped(module))
         beta = np.zeros_like(gain) if bias is None else bias
-        return _norm(norm) | {"gamma": gain.tolist(), "beta": beta.tolist()}
+        return norm_parameters(norm) | {"gamma": gain.tolist(), "beta": beta.tolist()}
 
     def _scoped(self, module: str) -> str:
         if self.expert is not None:
@@ -140,5 +139,9 @@ class MnnOps:
         return module if self.layer is None else parts.layer_scope(self.layer) + module
 
 
-def _norm(norm: Norm) -> dict[str, Any]:
+def apply(function: Function, x: Value) -> Value:
+    return x.relu() if function == "relu" else x.unary(_UNARY.get(function, function.upper()))
+
+
+def norm_parameters(norm: Norm) -> dict[str, Any]:
     return {"axis": [-1], "epsilon": norm.epsilon, "useRMSNorm": not norm.centred}

@@ -1,7 +1,12 @@
 """An MNN folder that exists."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import KEY_NORM, QUERY_NORM
@@ -9,7 +14,9 @@ from jaxconv.model.model import Model, Modules
 from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
 from jaxconv.targets.mnn.config import model_config
-from jaxconv.targets.mnn.probe import probe
+from jaxconv.targets.mnn.mutual import MARK
+from jaxconv.targets.mnn.names import PICTURE_KEY
+from jaxconv.targets.mnn.probe import probe, probe_graph
 from jaxconv.targets.mnn.reader import MnnFolder
 from jaxconv.targets.mnn.runtime import EXACT, Runtime, require_runtime
 from jaxconv.targets.output import Answers, Questions, Runnable, Stored
@@ -23,10 +30,16 @@ class MnnOutput(Runnable):
     def folder(self) -> MnnFolder:
         return MnnFolder.open(self.path)
 
+    @property
+    def _is_ours(self) -> bool:
+        return PICTURE_KEY in self.folder.settings
+
     def tensors(self) -> list[TensorInfo]:
         records: dict[object, TensorInfo] = {}  # several operators can read one
-        for found in self.folder.contents():
-            records.setdefault((found.info.file, found.info.offset), found.info)
+        # Another exporter's encoders may be in forms that we do not read.
+        encoders = map(self.folder.encoder_tensors, self.folder.encoders if self._is_ours else ())
+        for info in chain((found.info for found in self.folder.contents()), *encoders):
+            records.setdefault((info.file, info.offset), info)
         return list(records.values())
 
     def require_runtime(self) -> None:
@@ -43,9 +56,24 @@ class MnnOutput(Runnable):
         return {f.info.name: Stored(f.scheme, f.weight, f.bias) for f in found} | in_graph
 
     def check_settings(self, model: Model) -> None:
-        for key, value in model_config(model.architecture).items():
+        self.expect_settings(model_config(model.architecture))
+
+    def expect_settings(self, settings: Mapping[str, Any]) -> None:
+        for key, value in settings.items():
             if (actual := self.folder.settings.get(key)) != value:
                 raise JaxconvError(f"`{key}` is {actual!r}, and should be {value!r}")
+
+    def encoder_contents(self, name: str) -> Mapping[str, Stored]:
+        found = self.folder.encoder_contents(name)
+        return {f.info.name: Stored(f.scheme, f.weight, f.bias) for f in found}
+
+    def run_encoder(
+        self, name: str, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]
+    ) -> list[NDArray[np.float32]]:
+        results = probe_graph(self.path / f"{name}.mnn", inputs, outputs)
+        if name == "visual" and self.folder.settings[PICTURE_KEY].get("marked"):
+            results[0][..., 0] -= MARK
+        return results
 
     def ask(self, questions: Questions, *, exact: bool = False) -> Answers:
         return probe(self.path, EXACT if exact else {"all_logits": True}, questions)

@@ -19,14 +19,30 @@ from jaxconv.targets.target import Manifest, Target
 
 def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: Manifest) -> Plan:
     model, architecture, legacy = source.model, source.model.architecture, recipe.legacy
-    tokenizer = encode_tokenizer(source.tokenizer, architecture.vocabulary, legacy=legacy)
-    layout = Layout(model, schemes, legacy)
-    net = cache(partial(build_net, model, layout, legacy))
+    bound = source.bind_encoders() if model.family.media and not recipe.text_only else None
+    parts, rows = bound.parts if bound else None, architecture.vocabulary
+    tokenizer = encode_tokenizer(source.tokenizer, rows, legacy=legacy, in_pieces=bool(bound))
+    layout = Layout(model, schemes, legacy, bfloat16=bool(bound and bound.talker))
+    net = cache(partial(build_net, model, layout, legacy, parts))
     model_config = config.model_config(architecture) | layout.embedding_config
     model_config |= tokenizer.llm_config
     runtime_config = config.runtime_config(
         architecture, source.checkpoint.generation, tokenizer.name
     )
+    others: list[Plan] = []
+    if bound:
+        from jaxconv.targets.mnn.encoders import media_config, plan_encoders
+
+        others = plan_encoders(bound, recipe, schemes.widened)
+        model_config |= media_config(bound.parts, model)
+        runtime_config |= config.ENCODER_SETTINGS
+    if bound and bound.talker:
+        from jaxconv.sources.voices import read_voices
+        from jaxconv.targets.mnn.speech import plan_talker
+
+        voices = read_voices(source.checkpoint.folder)
+        others.append(plan_talker(bound.talker, voices, recipe, schemes.widened))
+        runtime_config["talker_speaker"] = "Chelsie" if "Chelsie" in voices else next(iter(voices))
     documents: dict[str, Callable[[], bytes]] = {
         GRAPH_FILE: lambda: flatbuffer.encode(net()),
         f"{GRAPH_FILE}.json": lambda: net_json(net()),
@@ -35,7 +51,7 @@ def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: 
         CONFIG_FILE: partial(json_bytes, runtime_config),
     }
     notes = [*schemes.notes, *config.runtime_notes(architecture), *tokenizer.notes]
-    return layout.plan(documents, notes)
+    return layout.plan(documents, notes).joined(others)
 
 
 TARGET = Target("mnn", {*OPTIONS, "rule"} - {"type", "sm", "tp"}, choose_schemes, _plan)

@@ -4,30 +4,50 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
-from jaxconv.targets.mnn.runtime import Runtime
+from jaxconv.targets.mnn.runtime import Runtime, run_graph
 from jaxconv.targets.output import Answers, Questions, RuntimeFailure
 
 
 def probe(folder: Path, settings: Mapping[str, Any], questions: Questions) -> Answers:
     with tempfile.TemporaryDirectory() as name:
-        job = json.dumps([str(folder.resolve()), dict(settings), asdict(questions), name])
-        # -P keeps the current folder, which may be a model's, out of the import path.
-        command = [sys.executable, "-P", "-m", __name__]
-        done = subprocess.run(command, input=job, capture_output=True, text=True, errors="replace")
-        if done.returncode < 0:
-            raise RuntimeFailure(f"MNN crashes on this model (signal {-done.returncode})")
-        if done.returncode:
-            raise RuntimeFailure(done.stderr.strip().rpartition("\n")[2])
+        _elsewhere(_answer, str(folder.resolve()), dict(settings), asdict(questions), name)
         answers = json.loads((Path(name) / "answers.json").read_bytes())
         return Answers(np.load(Path(name) / "logits.npy"), **answers)
+
+
+def probe_graph(
+    graph: Path, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]
+) -> list[NDArray[np.float32]]:
+    with tempfile.TemporaryDirectory() as name:
+        for key, values in inputs.items():
+            np.save(Path(name) / key, values)
+        _elsewhere(_compute, str(graph.resolve()), list(inputs), list(outputs), name)
+        return [np.load(Path(name) / f"{key}.npy") for key in outputs]
+
+
+def _elsewhere(function: Callable[..., None], *arguments: object) -> None:
+    # -P keeps the current folder, which may be a model's, out of the import path.
+    command, job = [sys.executable, "-P", "-m", __name__, function.__name__], json.dumps(arguments)
+    done = subprocess.run(command, input=job, capture_output=True, text=True, errors="replace")
+    if done.returncode < 0:
+        raise RuntimeFailure(f"MNN crashes on this model (signal {-done.returncode})")
+    if done.returncode:
+        raise RuntimeFailure(done.stderr.strip().rpartition("\n")[2])
+
+
+def _compute(graph: str, inputs: list[str], outputs: list[str], folder: str) -> None:
+    given = {key: np.load(Path(folder) / f"{key}.npy") for key in inputs}
+    for key, values in zip(outputs, run_graph(Path(graph), given, outputs), strict=True):
+        np.save(Path(folder) / key, values)
 
 
 def _answer(folder: str, settings: dict[str, Any], asked: dict[str, Any], results: str) -> None:
@@ -46,6 +66,6 @@ def _answer(folder: str, settings: dict[str, Any], asked: dict[str, Any], result
 
 if __name__ == "__main__":
     try:
-        _answer(*json.load(sys.stdin))
+        globals()[sys.argv[1]](*json.load(sys.stdin))
     except JaxconvError as error:
         sys.exit(str(error))

@@ -1,6 +1,8 @@
 """Finding the tensors of an MNN folder, whichever exporter wrote it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING
+from jaxconv.families.config import Config
 from jaxconv.files import read_bytes, read_settings
 from jaxconv.model.tensor import ArrayPlane, Tensor
 from jaxconv.reports import TensorInfo
@@ -16,8 +19,11 @@ from jaxconv.targets.mnn import flatbuffer
 from jaxconv.targets.mnn.layout import LOOKUP_KEYS
 from jaxconv.targets.mnn.names import (
     CONFIG_FILE,
+    ENCODERS,
     GRAPH_FILE,
     MODEL_CONFIG_FILE,
+    TALKER,
+    TALKER_EMBEDDING,
     WEIGHT_FILE,
     module_name,
 )
@@ -47,14 +53,15 @@ class MnnFolder:
     @classmethod
     def open(cls, path: Path) -> "MnnFolder":
         settings = read_settings(path / CONFIG_FILE) | read_settings(path / MODEL_CONFIG_FILE)
-        graph = path / str(settings.get("llm_model", GRAPH_FILE))
-        try:
-            net = flatbuffer.decode(read_bytes(graph))
-            nested = (op for subgraph in net.get("subgraphs", ()) for op in subgraph["nodes"])
-            operators = [*net["oplists"], *nested]
-        except (ValueError, KeyError) as error:
-            raise JaxconvError(f"{graph} is not an MNN graph: {error}") from None
-        return cls(path, settings, operators)
+        return cls(path, settings, _operators(path / str(settings.get("llm_model", GRAPH_FILE))))
+
+    @property
+    def _hidden(self) -> int:
+        return Config(self.settings, file=MODEL_CONFIG_FILE).size("hidden_size")
+
+    @property
+    def encoders(self) -> list[str]:
+        return [name for key, names in ENCODERS.items() if self.settings.get(key) for name in names]
 
     @property
     def graph_file(self) -> str:
@@ -70,24 +77,47 @@ class MnnFolder:
 
     def contents(self) -> list[Stored]:
         """Everything in the weight files. A tied embedding is there only as the head."""
+        with self._reading():
+            return [*self._externals(self.operators, self.weight_file), *self._embedding()]
+
+    def encoder_tensors(self, name: str) -> list[TensorInfo]:
+        infos = [stored.info for stored in self.encoder_contents(name)]
+        if name != TALKER:
+            return infos
+        size, width = (self.path / TALKER_EMBEDDING).stat().st_size, self._hidden
+        table = TensorInfo(
+            EMBEDDING, (size // 2 // width, width), "bfloat16", size, TALKER_EMBEDDING, 0
+        )
+        return [replace(info, name=f"{TALKER}.{info.name}") for info in (*infos, table)]
+
+    def encoder_contents(self, name: str) -> list[Stored]:
+        with self._reading():
+            return self._externals(_operators(self.path / f"{name}.mnn"), f"{name}.mnn.weight")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            found = [stored for op in self.operators if (stored := self._external(op))]
-            found.sort(key=lambda stored: stored.info.offset or 0)
-            found += self._embedding()
+            yield
         except (KeyError, ValueError, TypeError, ZeroDivisionError):
             raise JaxconvError(f"{self.path} has a graph or config that is damaged") from None
-        return found
 
-    def _external(self, operator: dict[str, Any]) -> Stored | None:
+    def _externals(self, operators: list[dict[str, Any]], file: str) -> list[Stored]:
+        found = (stored for operator in operators if (stored := self._external(operator, file)))
+        return sorted(found, key=lambda stored: stored.info.offset or 0)
+
+    def _external(self, operator: dict[str, Any], file: str) -> Stored | None:
         main = operator.get("main", {})
         if "external" not in main:
             return None
         name, (offset, *sizes) = module_name(operator["name"]), main["external"]
-        path, end = self.path / self.weight_file, offset + sum(sizes)
+        path, end = self.path / file, offset + sum(sizes)
         _check_length(path, end, name)
         if operator["type"] == "LayerNorm":
             weight = Tensor.stored(name, [sizes[0] // 4], "float32", path, offset)
             scheme, has_bias = Scheme(32), True
+        elif operator["type"] == "Const":
+            weight = Tensor.stored(name, main["dims"], "float32", path, offset)
+            scheme, has_bias = Scheme(32), False
         else:
             record = read_record(main)
             weight = convolution_tensor(name, record, main, path)
@@ -96,11 +126,11 @@ class MnnFolder:
         if not has_bias and any(inline := main.get("bias", ())):
             plane = ArrayPlane(np.array(inline, np.float32).reshape(weight.rows, 1))
             bias, has_bias = Tensor(name, (weight.rows,), (plane,)), True
-        info = TensorInfo(name, weight.shape, str(scheme), sum(sizes), self.weight_file, offset)
+        info = TensorInfo(name, weight.shape, str(scheme), sum(sizes), file, offset)
         return Stored(info, scheme, weight, bias if has_bias else None)
 
     def _embedding(self) -> list[Stored]:
-        lookup, hidden = self.settings.get("tie_embeddings"), self.settings["hidden_size"]
+        lookup, hidden = self.settings.get("tie_embeddings"), self._hidden
         if isinstance(lookup, list):
             fp16 = lookup[5:] == [1]
             lookup = dict(
@@ -123,7 +153,18 @@ class MnnFolder:
             scheme = Scheme(lookup["quant_bit"], lookup["quant_block"], symmetric, scale_bits)
             weight = record_tensor(EMBEDDING, Record(rows, hidden, scheme, 0, False), path, 0)
             label = str(scheme)
+        if weight.rows < 1:
+            raise ValueError("the embedding has no rows")
         return [Stored(TensorInfo(EMBEDDING, weight.shape, label, size, file, 0), scheme, weight)]
+
+
+def _operators(graph: Path) -> list[dict[str, Any]]:
+    try:
+        net = flatbuffer.decode(read_bytes(graph))
+        nested = (op for subgraph in net.get("subgraphs", ()) for op in subgraph["nodes"])
+        return [*net["oplists"], *nested]
+    except (ValueError, KeyError) as error:
+        raise JaxconvError(f"{graph} is not an MNN graph: {error}") from None
 
 
 def _check_length(path: Path, end: int, tensor: str) -> None:
@@ -133,8 +174,12 @@ def _check_length(path: Path, end: int, tensor: str) -> None:
 
 def read_record(convolution: dict[str, Any]) -> Record:
     """The reverse of `Record.convolution`."""
-    rows, columns = convolution["common"]["outputCount"], convolution["common"]["inputCount"]
+    common = {"kernelX": 1, "kernelY": 1, "group": 1} | convolution["common"]
+    rows, size = common["outputCount"], common["kernelX"] * common["kernelY"]
+    columns = common["inputCount"] // common["group"] * size
     quantization = convolution.get("quanParameter")
+    if min(rows, columns) < 1:
+        raise ValueError("a matrix has no weights")
     if quantization is None:
         offset, _, bias = convolution["external"][:3]
         return Record(rows, columns, Scheme(32), offset, bias > 0)

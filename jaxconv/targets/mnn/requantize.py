@@ -47,6 +47,8 @@ def folder_modules(folder: MnnFolder) -> Modules:
         )
     if HEAD not in weights:
         raise JaxconvError(f"{folder.path} has no operator that is named as a head")
+    if weights.get(EMBEDDING, weights[HEAD]).columns != weights[HEAD].columns:
+        raise JaxconvError(f"{folder.path}: `hidden_size` is not the width of the head")
     origins.setdefault(EMBEDDING, Origin(EMBEDDING))
     return Modules({EMBEDDING: weights[HEAD]} | weights, biases, origins)
 

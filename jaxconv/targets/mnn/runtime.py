@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
 from jaxconv.files import read_settings
+from jaxconv.targets.mnn.attachments import Attachments
 from jaxconv.targets.mnn.lora.files import check_graph, graph_file
 from jaxconv.targets.mnn.names import CONFIG_FILE, MODEL_CONFIG_FILE
 
@@ -25,6 +26,7 @@ EXACT = {"memory": "normal", "precision": "high", "all_logits": True}
 
 _TOKENS_AT_ONCE = 8
 _INTERNAL_ERROR = 4
+_USUAL_SOUND = 151646
 _FAILED = "MNN loads the model but fails to run it"
 
 
@@ -41,9 +43,14 @@ class Runtime:
         self._folder = folder
         config = folder / CONFIG_FILE
         # Its threads spin while they wait, so more of them than cores is many times slower.
-        threads = min(read_settings(config).get("thread_num", 4), os.cpu_count() or 1)
+        stored = read_settings(config) | read_settings(folder / MODEL_CONFIG_FILE)
+        threads = min(stored.get("thread_num", 4), os.cpu_count() or 1)
+        self.attachments = Attachments(stored)
+        # Whatever the model, the runtime takes this token for a sound if it has any encoder.
+        self._fillers = {stored.get("audio_pad", _USUAL_SOUND), stored.get("image_pad", -1)}
+        self._has_encoders = bool(stored.get("is_visual") or stored.get("is_audio"))
         # GLM's positions count from the prompt, so its generation cannot be resumed.
-        glm = read_settings(folder / MODEL_CONFIG_FILE).get("attention_mask") == "glm"
+        glm = stored.get("attention_mask") == "glm"
         self._tokens_at_once = sys.maxsize if glm else _TOKENS_AT_ONCE
         with _quiet():
             import MNN.llm
@@ -116,10 +123,35 @@ class Runtime:
             tokens, limit = new[-1:], limit - len(new)
 
     def reply(self, messages: Sequence[Mapping[str, str]], limit: int) -> Iterator[str]:
-        tokens = self.encode(self.prompt(messages))
+        prompt = self.prompt(messages)
+        if self._has_encoders:
+            for token in self._fillers.intersection(self.encode(self.attachments.as_text(prompt))):
+                text = self.decode(token).decode(errors="replace")
+                raise JaxconvError(f"MNN would take {text!r} in the chat for a picture or a sound")
+        with _quiet():
+            tokens = self.encode(self.attachments.expand(prompt))
         if not tokens:
             raise JaxconvError("the prompt is empty")
         return codecs.iterdecode(map(self.decode, self.generate(tokens, limit)), "utf-8", "replace")
+
+
+def run_graph(
+    graph: Path, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]
+) -> list[NDArray[np.float32]]:
+    """One graph by itself, in float32."""
+    from MNN import expr, nn
+
+    def constant(values: NDArray[Any]) -> Any:
+        kind = expr.int if values.dtype.kind == "i" else expr.float
+        return expr.const(np.ascontiguousarray(values), values.shape, expr.NCHW, kind)
+
+    settings = {"precision_mode": expr.PrecisionMode.High, "thread_num": os.cpu_count() or 1}
+    with _quiet():
+        module = nn.load_module_from_file(str(graph), list(inputs), list(outputs), **settings)
+        results = module.forward([constant(values) for values in inputs.values()])
+        if len(results) != len(outputs):
+            raise JaxconvError(f"MNN fails to run {graph}")
+        return [np.array(result.read(), np.float32) for result in results]
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """Fitting the schemes that a recipe asks for to what the runtime executes correctly."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD
-from jaxconv.model.model import Modules
+from jaxconv.model.model import Model, Modules
 from jaxconv.recipe import Recipe, Settings
 from jaxconv.scheme import Scheme
 from jaxconv.targets.codes import Schemes, can_keep, describe
@@ -16,6 +17,9 @@ from jaxconv.targets.settings import (
     with_scales_widened,
 )
 
+if TYPE_CHECKING:
+    from jaxconv.model.encoders.ops import Sweep
+
 # The runtime's embedding reader takes every other quantized width for 4 bits.
 _EMBEDDING_WIDTHS = (4, 8, 16)
 # Its integer kernels take this many weights at a step, and garble a block that is no multiple.
@@ -25,6 +29,10 @@ _X86_DEPTH, _GREATEST_DEPTH = 4, 16
 def choose_schemes(model: Modules, recipe: Recipe, widened: Collection[str]) -> Schemes:
     """`widened` names the modules whose scales are known to overflow float16."""
     specific = specific_settings(model, recipe)
+    if speaks(model, recipe):
+        if specific[EMBEDDING].bits not in (None, 16):
+            raise JaxconvError("MNN's talker needs a 16-bit embedding; drop `embed_bits`")
+        specific[EMBEDDING], recipe = Settings(16), replace(recipe, separate_embed=True)
     quantized = any(tensor.scheme for tensor in model.weights.values())
     wanted = {
         module: following_source(own.over(recipe.general), model.weights[module], quantized)
@@ -60,9 +68,34 @@ def choose_schemes(model: Modules, recipe: Recipe, widened: Collection[str]) -> 
             scheme = with_scales_widened(module, tensor, scheme, settings, notes)
         matrices[module] = scheme
     rounding = rounding_method(recipe, (matrices[m] for m in matrices.keys() - kept), "drop `sym`")
-    return Schemes(
-        matrices, kept, [*describe(model, matrices, kept), *dict.fromkeys(notes)], rounding
-    )
+    notes = [*describe(model, matrices, kept), *dict.fromkeys(notes)]
+    return Schemes(matrices, kept, notes, rounding, widened)
+
+
+def encoder_schemes(
+    encoder: Modules, recipe: Recipe, widened: Collection[str], kernels: Mapping[str, "Sweep"]
+) -> Schemes:
+    scale_bits = 32 if recipe.legacy else recipe.scale_bits
+    settings = Settings(recipe.visual_bits or 8, recipe.visual_block, recipe.visual_sym, scale_bits)
+    matrices: dict[str, Scheme] = {}
+    notes: list[str] = []
+    for module, tensor in encoder.weights.items():
+        if module in kernels:  # the runtime's integer kernels are for matrices
+            scheme = Scheme(32 if kernels[module].depthwise else max(settings.scheme().bits, 16))
+        elif len(tensor.shape) == 2:
+            scheme = _fit(settings.scheme(), tensor.columns, [])
+        else:
+            continue
+        if module in widened:
+            scheme = with_scales_widened(module, tensor, scheme, settings, notes)
+        matrices[module] = scheme
+    return Schemes(matrices, [], notes, "rtn")
+
+
+def speaks(model: Modules, recipe: Recipe) -> bool:
+    """The runtime reads a talker's embedding with the settings of the language model's."""
+    media = model.family.media if isinstance(model, Model) else None
+    return bool(media and media.speaks and not recipe.text_only)
 
 
 def _can_share(

@@ -6,7 +6,7 @@ from functools import partial
 from jaxconv.engine.plan import Plan
 from jaxconv.files import json_bytes
 from jaxconv.model.model import Model
-from jaxconv.recipe import OPTIONS, Recipe
+from jaxconv.recipe import ENCODER_OPTIONS, OPTIONS, Recipe
 from jaxconv.sources.opened import CheckpointSource
 from jaxconv.targets.codes import Schemes
 from jaxconv.targets.onnx.genai import genai_config, genai_obstacle
@@ -37,5 +37,5 @@ def _graph(model: Model, layout: Layout) -> bytes:
     return build_graph(model, layout)
 
 
-_OPTIONS = {*OPTIONS, "rule"} - {"runtime", "target_bpw", "type", "sm", "tp"}
+_OPTIONS = {*OPTIONS, "rule"} - {"runtime", "target_bpw", "type", "sm", "tp", *ENCODER_OPTIONS}
 TARGET = Target("onnx", _OPTIONS, choose_schemes, _plan)

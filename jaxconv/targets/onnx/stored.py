@@ -36,9 +36,10 @@ def external_tensors(path: Path) -> dict[str, Tensor]:
         for node in graph.node:
             if node.op_type in ("MatMulNBits", "GatherBlockQuantized"):
                 _join(node, stored)
-    except (KeyError, ValueError, IndexError, ZeroDivisionError):
+        return {name: tensor for name, tensor in stored.items() if not name.endswith(".rows")}
+    # A name that is not UTF-8 comes as bytes.
+    except (KeyError, ValueError, IndexError, TypeError, ZeroDivisionError):
         raise JaxconvError(f"{path} is damaged, or names its tensors in a way of its own") from None
-    return {name: tensor for name, tensor in stored.items() if not name.endswith(".rows")}
 
 
 def _tensor(folder: Path, proto: onnx.TensorProto) -> Tensor:

@@ -35,7 +35,7 @@ def choose_model(model: Model) -> Kind:
         features_of(model.architecture, model.tied),
         model.architecture.layers[0].attention.rope,
     )
-    if rope and rope.stored_order and rope.axes == 1:
+    if rope and rope.stored_order and not rope.sections:
         features.add(_PAIRED)
     return choose_kind((LLAMA, BIASED_LLAMA, QWEN2, CHATGLM, CHATGLM2), features, RUNTIME)
 

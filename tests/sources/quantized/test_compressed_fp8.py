@@ -22,6 +22,7 @@ from tests.support.quantized import (
     assert_decodes,
     assert_requantizes,
     replace_linears,
+    zero_pointed,
 )
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
@@ -58,19 +59,23 @@ INTEGERS = {
     "4 bits, and 8 by regex": (
         {"Linear": grouped(4), "re:.*down_proj": grouped(8, 64)},
         "pack-quantized",
-        Scheme(8, 64, True, 16),
+        zero_pointed(8, 64, True, 16),
     ),
     "3 bits, asymmetric": (
         {"Linear": grouped(3, symmetric=False)},
         "pack-quantized",
-        Scheme(3, 32, False, 32),
+        zero_pointed(3, 32, False, 32),
     ),
     "int8 by channel": (
         {"Linear": {"strategy": "channel", "symmetric": False}},
         "int-quantized",
-        Scheme(8, 0, False, 32),
+        zero_pointed(8, 0, False, 32),
     ),
-    "int8 by tensor": ({"Linear": {"strategy": "tensor"}}, "int-quantized", Scheme(8, 0, True, 16)),
+    "int8 by tensor": (
+        {"Linear": {"strategy": "tensor"}},
+        "int-quantized",
+        zero_pointed(8, 0, True, 16),
+    ),
 }
 
 
@@ -131,7 +136,7 @@ def test_scales_that_fp16_would_round_stay_wide(llama, source, out):
 
     config = settings({"strategy": "channel"}, format="int-quantized")
     expected = replace_linears(source, config, quantize)
-    assert read_folder(source).tensors[DOWN].scheme == Scheme(8, 0, True, 32)
+    assert read_folder(source).tensors[DOWN].scheme == zero_pointed(8, 0, True, 32)
     assert_converts(source, out, llama, expected)
 
 

@@ -10,11 +10,10 @@ import torch
 
 import jaxconv
 from jaxconv.errors import JaxconvError
+from jaxconv.model import transposed
 from jaxconv.model.binding import bind
 from jaxconv.model.tensor import read_rows
-from jaxconv.scheme import Scheme
 from jaxconv.sources.folder import read_folder
-from jaxconv.sources.quantized import transposed
 from tests.support.models import Tiny, edit_json, edit_tensors, read_tensors
 from tests.support.program import run_jaxconv
 from tests.support.quantized import (
@@ -27,6 +26,7 @@ from tests.support.quantized import (
     replace_linears,
     write_awq,
     write_gptq,
+    zero_pointed,
 )
 
 MODULE = "model.layers.1.mlp.down_proj"
@@ -34,13 +34,13 @@ DOWN = f"{MODULE}.weight"
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}
 
 CASES = {
-    "4 bits": ({}, Scheme(4, 32, True, 16)),
-    "2 bits": ({"bits": 2, "sym": False}, Scheme(2, 32, False, 32)),
-    "3 bits": ({"bits": 3, "sym": False}, Scheme(3, 32, False, 32)),
-    "8 bits, v2": ({"bits": 8, "sym": False, "version": 2}, Scheme(8, 32, False, 32)),
-    "whole rows": ({"size": -1}, Scheme(4, 0, True, 16)),
-    "ragged last group": ({"size": 96, "sym": False}, Scheme(4, 32, False, 32)),
-    "act-order": ({"shuffled": True, "sym": False}, Scheme(4, 32, False, 32)),
+    "4 bits": ({}, zero_pointed(4, 32, True, 16)),
+    "2 bits": ({"bits": 2, "sym": False}, zero_pointed(2, 32, False, 32)),
+    "3 bits": ({"bits": 3, "sym": False}, zero_pointed(3, 32, False, 32)),
+    "8 bits, v2": ({"bits": 8, "sym": False, "version": 2}, zero_pointed(8, 32, False, 32)),
+    "whole rows": ({"size": -1}, zero_pointed(4, 0, True, 16)),
+    "ragged last group": ({"size": 96, "sym": False}, zero_pointed(4, 32, False, 32)),
+    "act-order": ({"shuffled": True, "sym": False}, zero_pointed(4, 32, False, 32)),
 }
 
 
@@ -134,7 +134,7 @@ def test_modules_have_their_own_settings(llama, source, out):
 
     rules = {r"+:.*\.mlp": {"bits": 8, "group_size": 64}, ".*down": {"bits": 2}, r"-:.*0\.mlp": {}}
     expected = replace_linears(source, GPTQ | {"dynamic": rules}, quantize)
-    assert read_folder(source).tensors[DOWN].scheme == Scheme(8, 64, True)
+    assert read_folder(source).tensors[DOWN].scheme == zero_pointed(8, 64, True)
     assert_converts(source, out, llama, expected)
 
 

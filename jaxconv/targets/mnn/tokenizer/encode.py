@@ -19,8 +19,13 @@ class TokenizerFile:
     notes: tuple[str, ...]
 
 
-def encode_tokenizer(tokenizer: Tokenizer, rows: int, *, legacy: bool = False) -> TokenizerFile:
-    """`rows` is the embedding's row count. `legacy` writes the format of MNN before 3.5."""
+def encode_tokenizer(
+    tokenizer: Tokenizer, rows: int, *, legacy: bool = False, in_pieces: bool = False
+) -> TokenizerFile:
+    """`rows` is the embedding's row count. `legacy` writes the format of MNN before 3.5.
+
+    The runtime encodes a prompt `in_pieces` if it has pictures, and gives each piece the prefix.
+    """
     tokenizer.check_fits(rows)
     notes = list(tokenizer.notes)
     prefix_ids = tokenizer.prefix_ids
@@ -33,7 +38,11 @@ def encode_tokenizer(tokenizer: Tokenizer, rows: int, *, legacy: bool = False) -
         # The runtime puts the prefix ids before every text, a rendered prompt too. So either the
         # prompt loses its own copy, or, if it has none to spare, there can be no prefix.
         prefix = tokenizer.prefix_text
-        if tokenizer.prefix_binds_text or not template.starts_with(prefix):
+        if (
+            tokenizer.prefix_binds_text
+            or (in_pieces and prefix)
+            or not template.starts_with(prefix)
+        ):
             notes.append(f"to keep chat prompts exact, raw text is encoded without {prefix}")
             prefix_ids, prefix = (), ""
         elif prefix and not legacy and marks_text_start(tokenizer):
@@ -44,6 +53,8 @@ def encode_tokenizer(tokenizer: Tokenizer, rows: int, *, legacy: bool = False) -
             "bos": tokenizer.bos or "",
             "eos": tokenizer.eos or "",
         }
+    if in_pieces and prefix_ids:
+        notes.append(f"MNN repeats {tokenizer.prefix_text} after each picture")
     if tokenizer.suffix_ids:
         suffix = "".join(tokenizer.tokens[index] for index in tokenizer.suffix_ids)
         notes.append(f"MNN cannot append {suffix} to raw text; only a chat template can")

@@ -20,7 +20,6 @@ from jaxconv.model.tensor import (
     read_rows,
     row_bytes,
 )
-from jaxconv.sources.quantized.parts import Stored
 
 BAND_BYTES = 2**24
 _KEPT_BANDS, _KEPT_BYTES = 64, 5 * BAND_BYTES // 2  # besides the newest band
@@ -39,11 +38,10 @@ class Transposed:
     dtype: str
 
     @classmethod
-    def of(cls, matrix: Stored, dtype: str | None = None) -> "Transposed":
+    def of(cls, plane: FilePlane, lines: int, dtype: str | None = None) -> "Transposed":
         """Items move whole, and are then given the type `dtype`."""
-        plane = matrix.plane
         items = replace(plane, dtype=f"uint{8 * np.dtype(plane.dtype).itemsize}")
-        return cls(items, matrix.rows, range(plane.width), dtype or plane.dtype)
+        return cls(items, lines, range(plane.width), dtype or plane.dtype)
 
     @property
     def width(self) -> int:

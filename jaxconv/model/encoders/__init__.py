@@ -1,0 +1,1 @@
+"""The networks around a language model. A family's module has `read(Context) -> Parts`."""
