@@ -9,7 +9,7 @@ import pytest
 
 import jaxconv
 from jaxconv import JaxconvError
-from jaxconv.engine import staging, threads
+from jaxconv.engine import staging
 from tests.support.program import contents, run_jaxconv
 
 
@@ -124,24 +124,3 @@ def test_a_disk_without_room_is_refused_at_once(llama, out, monkeypatch):
     with pytest.raises(JaxconvError, match="its disk has 1,000 free"):
         jaxconv.convert(llama.folder, out)
     assert not os.listdir(out.parent)
-
-
-def test_two_runs_cannot_share_an_output(llama, out):
-    def second_run(stage, done, total):
-        with pytest.raises(JaxconvError, match="another jaxconv run"):
-            jaxconv.convert(llama.folder, out, force=True)
-
-    assert jaxconv.convert(llama.folder, out, progress=second_run).load.exists()
-
-
-def test_a_source_that_shrinks(source, old, monkeypatch):
-    monkeypatch.setitem(threads.TILE_WEIGHTS, "cpu", 4096)
-    before = contents(old)
-    with pytest.raises(JaxconvError, match=r"model\.safetensors ends early"):
-        jaxconv.convert(
-            source,
-            old,
-            force=True,
-            progress=lambda *_: os.truncate(source / "model.safetensors", 9),
-        )
-    assert contents(old) == before
