@@ -4,7 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,7 @@ SCHEMES: Sequence[dict[str, int]] = (
 
 
 def rows(
-    name: str, schemes: Sequence[dict[str, int]], work: Path, runs: int
+    name: str, schemes: Sequence[Mapping[str, object]], work: Path, runs: int
 ) -> Iterator[list[str]]:
     source, folder, file = checkpoints.generate(name, work), work / "out", work / "jobs.toml"
     jobs = [{"source": str(source), "output": f"out/{n}", **own} for n, own in enumerate(schemes)]
@@ -40,9 +40,10 @@ def rows(
     commands = {
         "Separate conversions": in_turn(*apart),
         "`batch`": batch,
-        "`batch`, then `sync`": in_turn(batch, ["sync"]),
         "`batch --ray`": [*batch, "--ray", ADDRESS],
     }
+    if len(schemes) == 1:
+        del commands["Separate conversions"]
     timers = {
         label: partial(harness.measure, command, folder) for label, command in commands.items()
     }
@@ -51,7 +52,7 @@ def rows(
     for label, timing in timings.items():
         ratio = timing.seconds / timings["`batch`"].seconds
         yield [
-            f"{name}, {len(schemes)} of the schemes",
+            f"{name}, {len(schemes)} schemes" if schemes[1:] else f"{name}, {schemes[0]}",
             label,
             f"{timing.seconds:.2f} s",
             f"{ratio:.2f}",
@@ -66,7 +67,11 @@ def main() -> None:
         again = beside_a_cluster(sys.executable, "-m", "bench.batch", *sys.argv[1:], "--inside")
         sys.exit(subprocess.run(again).returncode)
     with harness.workspace(options.work) as work:
-        cases = (("SmolLM2-1.7B", SCHEMES), ("Qwen3-8B", SCHEMES[1:2]))
+        cases = (
+            ("SmolLM2-1.7B", SCHEMES),
+            ("Qwen3-8B", SCHEMES[1:2]),
+            ("Qwen3-8B", [{"to": "gguf"}]),
+        )
         harness.print_table(
             ["Source", "How", "Time", "Against `batch`"],
             (row for case in cases for row in rows(*case, work, options.runs)),

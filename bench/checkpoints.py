@@ -25,12 +25,14 @@ def _llama(hidden: int, width: int, layers: int, heads: int, kv_heads: int) -> d
 
 _QWEN3 = {"model_type": "qwen3", "vocab_size": 151936, "head_dim": 128}
 _QWEN3_MOE = _QWEN3 | {"model_type": "qwen3_moe", "num_experts": 128, "moe_intermediate_size": 768}
+_QWEN3_MOE["num_experts_per_tok"] = 8
 CONFIGS: dict[str, dict[str, Any]] = {
     "SmolLM2-1.7B": _llama(2048, 8192, 24, 32, 32),
     "17B": _llama(5120, 20480, 41, 40, 40),
     "Qwen2.5-0.5B": _llama(896, 4864, 24, 14, 2) | {"model_type": "qwen2", "vocab_size": 151936},
     "Qwen3-8B": _llama(4096, 12288, 36, 32, 8) | _QWEN3,
     "Qwen3-8B, 3 layers": _llama(4096, 12288, 3, 32, 8) | _QWEN3,
+    "Qwen3-30B-A3B, 2 layers": _llama(2048, 6144, 2, 32, 4) | _QWEN3_MOE,
     "Qwen3-30B-A3B, 12 layers": _llama(2048, 6144, 12, 32, 4) | _QWEN3_MOE,
     "Qwen3-30B-A3B": _llama(2048, 6144, 48, 32, 4) | _QWEN3_MOE,
 }
@@ -40,7 +42,8 @@ _CODES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
 def generate(name: str, parent: Path, dtype: str = "bfloat16") -> Path:
     """In a process of its own, to keep the one that measures small."""
     folder = parent / f"{name}-{dtype}"
-    subprocess.run([sys.executable, "-m", "bench.checkpoints", name, folder, dtype], check=True)
+    if not folder.exists():
+        subprocess.run([sys.executable, "-m", "bench.checkpoints", name, folder, dtype], check=True)
     return folder
 
 
@@ -58,6 +61,13 @@ def _shapes(config: dict[str, Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
                 yield f"{name}.bias", module.shape[:1]
 
 
+def _for_peers(config: dict[str, Any], dtype: str) -> dict[str, Any]:
+    """Defaults that other converters want spelled out."""
+    name = config["model_type"].title().replace("_", "") + "ForCausalLM"
+    usual = {"rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 32768}
+    return usual | {"architectures": [name], "dtype": dtype, "eos_token_id": 2}
+
+
 def _write(config: dict[str, Any], folder: Path, dtype: str) -> None:
     import ml_dtypes  # noqa: F401
     import numpy as np
@@ -73,7 +83,7 @@ def _write(config: dict[str, Any], folder: Path, dtype: str) -> None:
     text += b" " * (-len(text) % 8)
 
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps(config | _for_peers(config, dtype)))
     write_byte_level(folder)
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
