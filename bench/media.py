@@ -27,7 +27,7 @@ def measure_encoder(source: Path, folder: Path) -> list[str]:
     )
     model = transformers.AutoModel.from_pretrained(source, dtype=torch.float32)
     with torch.no_grad():
-        expected = model.get_image_features(torch.tensor(pixels)[None]).pooler_output.numpy()
+        expected = model.get_image_features(torch.tensor(pixels)[None]).pooler_output[0].numpy()
     results = []
     for memory in (expr.MemoryMode.Low, expr.MemoryMode.Normal):
         settings = {"memory_mode": memory, "thread_num": 2, "rearrange": True}
