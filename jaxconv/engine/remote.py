@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
@@ -19,8 +18,6 @@ from jaxconv.version import __version__
 
 if TYPE_CHECKING:
     from jaxconv.engine.worker import Worker
-
-_TILES_A_FLUSH = 32
 
 
 @dataclass(frozen=True)
@@ -54,22 +51,9 @@ def convert_tiles(
         names = {name for job in jobs for name, _ in job.places}
         files = OutputFiles({name: _open_sealed(name, seal, stack) for name in names})
         pages, worker = WholePages(files.write), _worker(device)
-
-        def flush() -> None:
-            """Or a host that dies later takes finished work with it."""
-            for descriptor in files.descriptors.values():
-                os.fsync(descriptor)
-
-        # Most of it is flushed while later tiles are converted.
-        flusher, overflowed = stack.enter_context(ThreadPoolExecutor(1)), []
-        flushing: Future[object] = flusher.submit(int)
-        for number, tile in enumerate(tiles, 1):
-            overflowed += worker.run(tile, pages.write)
-            if number % _TILES_A_FLUSH == 0 and flushing.done():
-                flushing.result()
-                flushing = flusher.submit(flush)
-        flushing.result()
-        flush()
+        overflowed = [job for tile in tiles for job in worker.run(tile, pages.write)]
+        for descriptor in files.descriptors.values():
+            os.fsync(descriptor)  # or a host that dies later takes finished work with it
     return overflowed, pages.leftovers()
 
 
