@@ -1,7 +1,5 @@
 """Every source, target, method and command, beside its peer and plain reading and writing."""
 
-import multiprocessing
-import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -86,9 +84,7 @@ class Suite:
         kind = "Q8_0" if self.name == MODELS[0] else "gptq-4"
         yield Job(f"From {kind}", quantized_checkpoints.generate(self.source, self.work, kind))
         adapter = self.work / "adapter"
-        writer = multiprocessing.Process(target=lora.write_adapter, args=(self.source, adapter))
-        writer.start()
-        writer.join()
+        harness.apart(lora.write_adapter, self.source, adapter)
         yield Job("LoRA, merged", self.source, {"lora": adapter})
         yield Job("LoRA, split", self.source, {"lora": adapter, "lora_split": True})
 
@@ -134,14 +130,19 @@ class Suite:
         return [self.name, job.label, *times, floor, peer, f"{own.peak_mib:.0f} MiB"]
 
 
-def source_for(name: str, work: Path) -> Path:
-    """Random weights get a real tokenizer, as llama.cpp's converter takes only known ones."""
-    real = harness.smollm2("135M")
+def write_tokenizer(vocabulary: Path, folder: Path) -> None:
+    from jaxconv.sources.gguf import read_gguf_tokenizer
+    from jaxconv.sources.tokenizer.encoding import as_json
+
+    (folder / "tokenizer.json").write_text(as_json(read_gguf_tokenizer(vocabulary, None)))
+
+
+def source_for(name: str, work: Path, converter: Path) -> Path:
+    """Random weights get Qwen's real vocabulary, which comes with llama.cpp's source."""
     if name == MODELS[0]:
-        return real
+        return harness.smollm2("135M")
     folder = checkpoints.generate(name, work)
-    for file in real.glob("tokenizer*"):
-        shutil.copyfile(file, folder / file.name)
+    harness.apart(write_tokenizer, converter.parent / "models/ggml-vocab-qwen2.gguf", folder)
     return folder
 
 
@@ -156,7 +157,7 @@ def main() -> None:
         for name in options.models:
             with harness.workspace(options.work) as work:
                 peers = options.llmexport, options.converter
-                suite = Suite(name, source_for(name, work), work, *peers)
+                suite = Suite(name, source_for(name, work, options.converter), work, *peers)
                 for group in options.only:
                     quick = group != "calibration"
                     for job in getattr(suite, group)():

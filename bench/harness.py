@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,12 @@ def workspace(parent: Path | None) -> Iterator[Path]:
         folder = Path(name).resolve()
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "cache")
         yield folder
+
+
+def apart(function: Callable[..., None], *arguments: object) -> None:
+    """In a process of its own, to keep this one small."""
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(function, *arguments).result()
 
 
 def smollm2(size: str) -> Path:

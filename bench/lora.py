@@ -1,7 +1,6 @@
 """Merging and splitting a rank-16 adapter on every layer, beside MNN's exporter."""
 
 import json
-import multiprocessing
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -33,10 +32,7 @@ def write_adapter(source: Path, folder: Path) -> None:
 
 def rows(size: str, script: Path, work: Path, runs: int) -> Iterator[list[str]]:
     source, adapter, output = harness.smollm2(size), work / f"adapter-{size}", work / "out"
-    # In a process of its own, to keep the one that measures small.
-    writer = multiprocessing.Process(target=write_adapter, args=(source, adapter))
-    writer.start()
-    writer.join()
+    harness.apart(write_adapter, source, adapter)
 
     plain, peer = "`jaxconv convert`", "llmexport `--lora_path`"
     ours = {
