@@ -25,7 +25,7 @@ def _llama(hidden: int, width: int, layers: int, heads: int, kv_heads: int) -> d
 
 _QWEN3 = {"model_type": "qwen3", "vocab_size": 151936, "head_dim": 128}
 _QWEN3_MOE = _QWEN3 | {"model_type": "qwen3_moe", "num_experts": 128, "moe_intermediate_size": 768}
-_QWEN3_MOE["num_experts_per_tok"] = 8
+_QWEN3_MOE |= {"num_experts_per_tok": 8, "norm_topk_prob": True}
 CONFIGS: dict[str, dict[str, Any]] = {
     "SmolLM2-1.7B": _llama(2048, 8192, 24, 32, 32),
     "17B": _llama(5120, 20480, 41, 40, 40),

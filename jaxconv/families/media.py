@@ -79,7 +79,7 @@ def take_sections(values: dict[str, Any]) -> tuple[int, ...]:
     for key in filter(config.has, _ROPE_KEYS):
         table = config.table(key)
         if table.get("mrope_section"):
-            given = Config(table, scope=f"{key}.").numbers("mrope_section", 3)
+            given = Config(table, scope=f"{key}.").numbers("mrope_section", 3, zero=True)
             sections = list(map(int, given))
         table.pop("mrope_section", None)
         values[key] = {k: "default" if v == "mrope" else v for k, v in table.items()}
@@ -89,7 +89,7 @@ def take_sections(values: dict[str, Any]) -> tuple[int, ...]:
 def with_position_sections(architecture: Architecture, sections: tuple[int, ...]) -> Architecture:
     def turned(layer: Layer) -> Layer:
         rope = layer.attention.rope
-        if not rope or sum(sections) != len(rope.frequencies):
+        if not rope or min(sections) < 0 or sum(sections) != len(rope.frequencies):
             raise JaxconvError("config.json: `mrope_section` must add up to half of a head")
         rope = replace(rope, sections=sections)
         return replace(layer, attention=replace(layer.attention, rope=rope))

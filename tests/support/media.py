@@ -18,7 +18,8 @@ from tests.support.tokenizers import write_byte_level
 FILLER, START, END, OVERVIEW, SOUND, SOUND_START, SOUND_END = range(512, 519)
 TEXT = SIZES | {"vocab_size": 528}
 VIT = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2}
-MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 6, 6]}}
+ROPE = {"rope_type": "default", "rope_theta": 1e4}
+MROPE = {"rope_parameters": ROPE | {"mrope_section": [4, 6, 6]}}
 QWEN_IDS = {"vision_start_token_id": START, "vision_end_token_id": END}
 WINDOWED = {"depth": 3, "hidden_size": 64, "intermediate_size": 96, "num_heads": 2}
 WINDOWED |= {"out_hidden_size": 128, "fullatt_block_indexes": [1]}
@@ -298,7 +299,7 @@ def qwen_omni(folder, speaks=False):
     settings = {"thinker_config": thinker, "enable_audio_output": speaks}
     if speaks:
         thinker["text_config"]["vocab_size"] = 151936  # the runtime has ids for speech in its code
-        talker = TEXT | MROPE | {"vocab_size": 8448, "hidden_size": 64, "embedding_size": 128}
+        talker = TEXT | {"vocab_size": 8448, "hidden_size": 64, "embedding_size": 128}
         dit = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "head_dim": 8}
         dit |= {"emb_dim": 16, "block_size": 4, "look_ahead_layers": [1], "enc_dim": 12}
         dit |= {"look_backward_layers": [0], "enc_emb_dim": 20, "enc_channels": [12] * 4 + [36]}
@@ -307,6 +308,7 @@ def qwen_omni(folder, speaks=False):
         vocoder |= {"upsample_kernel_sizes": [11, 7, 32], "resblock_kernel_sizes": [3, 7]}
         vocoder["resblock_dilation_sizes"] = [[1, 3, 5]] * 2
         settings["talker_config"] = talker | {"head_dim": 32}
+        settings["talker_config"]["rope_parameters"] = ROPE | {"mrope_section": [8, 8, 0]}
         settings["token2wav_config"] = {"dit_config": dit, "bigvgan_config": vocoder}
     model = build("Qwen2_5OmniForConditionalGeneration", "qwen2_5_omni", **settings)
     if speaks:

@@ -63,6 +63,6 @@ def _asked(manifest: dict[str, object]) -> object:
 
 def _files(place: Path) -> Iterator[Path]:
     if place.is_dir():
-        return (path for path in place.iterdir() if path.name.endswith((*_READ, ".weight")))
+        return (path for path in place.iterdir() if path.name.endswith((*_READ, ".weight", ".pt")))
     stem = re.sub(r"-\d{5}-of-\d{5}\.gguf$", "", place.name)
     return iter([place, *place.parent.glob(f"{glob.escape(stem)}-?????-of-?????.gguf")])

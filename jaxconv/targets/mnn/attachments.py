@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import wave
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,15 @@ class Attachments:
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = settings
-        self._folder = tempfile.TemporaryDirectory()
         self._tags: list[str] = []
+
+    @cached_property
+    def _folder(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory()
+
+    @property
+    def has_encoders(self) -> bool:
+        return bool(self._settings.get("is_visual") or self._settings.get("is_audio"))
 
     def placeholders(self, images: Sequence[Path], sounds: Sequence[Path]) -> str:
         """To go before a message's text. A template may trim that, and so they are short."""
@@ -38,8 +46,7 @@ class Attachments:
 
     def as_text(self, text: str) -> str:
         """The runtime would open any file or address that a tag in it names."""
-        has_tags = self._settings.get("is_visual") or self._settings.get("is_audio")
-        return re.sub(r"</(img|audio)>", "</\u200b\\1>", text) if has_tags else text
+        return re.sub(r"</(img|audio)>", "</\u200b\\1>", text) if self.has_encoders else text
 
     def expand(self, prompt: str) -> str:
         def tag(match: re.Match[str]) -> str:

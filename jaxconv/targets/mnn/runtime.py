@@ -48,7 +48,6 @@ class Runtime:
         self.attachments = Attachments(stored)
         # Whatever the model, the runtime takes this token for a sound if it has any encoder.
         self._fillers = {stored.get("audio_pad", _USUAL_SOUND), stored.get("image_pad", -1)}
-        self._has_encoders = bool(stored.get("is_visual") or stored.get("is_audio"))
         # GLM's positions count from the prompt, so its generation cannot be resumed.
         glm = stored.get("attention_mask") == "glm"
         self._tokens_at_once = sys.maxsize if glm else _TOKENS_AT_ONCE
@@ -69,6 +68,7 @@ class Runtime:
         adapted = copy.copy(self)
         with _quiet():
             adapted._llm = self._llm.create_lora(path.name)
+        adapted.attachments = Attachments({})  # the runtime loads it without any encoder
         adapted._base = self  # which must outlive it
         return adapted
 
@@ -124,7 +124,7 @@ class Runtime:
 
     def reply(self, messages: Sequence[Mapping[str, str]], limit: int) -> Iterator[str]:
         prompt = self.prompt(messages)
-        if self._has_encoders:
+        if self.attachments.has_encoders:
             for token in self._fillers.intersection(self.encode(self.attachments.as_text(prompt))):
                 text = self.decode(token).decode(errors="replace")
                 raise JaxconvError(f"MNN would take {text!r} in the chat for a picture or a sound")
