@@ -67,13 +67,13 @@ class Wrapper:
         if self.speaks and Config(values, {_SPEAKS: True}).flag(_SPEAKS):
             media = replace(media, speaks=True)
         if self.sections:
-            media = replace(media, position_sections=take_sections(inner))
+            media = replace(media, position_sections=_take_sections(inner))
         if self.crosses:
             media = replace(media, spell=_skip_cross_attention(inner), spare_rows=8)
         return inner, media
 
 
-def take_sections(values: dict[str, Any]) -> tuple[int, ...]:
+def _take_sections(values: dict[str, Any]) -> tuple[int, ...]:
     """Leaves a config with plain RoPE, which is what M-RoPE comes to for text."""
     config, sections = Config(dict(values)), [16, 24, 24]
     for key in filter(config.has, _ROPE_KEYS):
@@ -84,6 +84,13 @@ def take_sections(values: dict[str, Any]) -> tuple[int, ...]:
         table.pop("mrope_section", None)
         values[key] = {k: "default" if v == "mrope" else v for k, v in table.items()}
     return tuple(sections)
+
+
+def talker_config(given: Mapping[str, Any]) -> tuple[dict[str, Any], tuple[int, ...]]:
+    """Qwen2.5-Omni's talker as a plain language model, and its sections of M-RoPE."""
+    usual = _QWEN_OMNI_DEFAULTS | {"vocab_size": 8448, "head_dim": 128}
+    values = usual | dict(given) | {"model_type": "qwen2", "tie_word_embeddings": False}
+    return values, _take_sections(values)
 
 
 def with_position_sections(architecture: Architecture, sections: tuple[int, ...]) -> Architecture:
@@ -135,7 +142,7 @@ _QWEN2_VL_DEFAULTS = {
     "rope_theta": 1e6,
     "max_window_layers": 80,
 }
-QWEN_OMNI_DEFAULTS = {
+_QWEN_OMNI_DEFAULTS = {
     "vocab_size": 152064,
     "hidden_size": 3584,
     "intermediate_size": 18944,
@@ -171,7 +178,7 @@ WRAPPERS = {
         "qwen_omni",
         ("thinker_config", *_TEXT),
         qwen.QWEN2,
-        defaults=QWEN_OMNI_DEFAULTS,
+        defaults=_QWEN_OMNI_DEFAULTS,
         sections=True,
         speaks=True,
     ),

@@ -39,6 +39,20 @@ def test_other_formats_take_the_language_model_when_told_to(source_of, out, name
     assert (result := jaxconv.verify(out)).conversion.passed, result
 
 
+def test_tensorrt_llm_gets_the_language_model_as_if_it_were_alone(source_of, tmp_path, out):
+    source = source_of("fastvlm")
+    media.save(source.language, tmp_path / "alone")
+    jaxconv.convert(tmp_path / "alone", tmp_path / "expected", to="trtllm")
+    jaxconv.convert(source.folder, out, to="trtllm", text_only=True)
+    for name in ("config.json", "rank0.safetensors"):
+        assert (out / name).read_bytes() == (tmp_path / "expected" / name).read_bytes()
+
+
+def test_a_block_that_an_encoder_cannot_have_is_reported(source_of, out):
+    notes = jaxconv.convert(source_of("smolvlm").folder, out, dry_run=True).notes
+    assert "rows of 96 have blocks of 32: 64 does not divide them" in notes
+
+
 def test_the_makers_form_of_a_qwen_config_and_any_form_of_names(source_of, copy_of):
     folder = copy_of("qwen2_vl")
     text = json.loads((folder / "config.json").read_text())["text_config"]
@@ -101,6 +115,7 @@ def test_llmexport_spellings(source_of, out):
         ("smolvlm", {"scale_factor": 3}, {}, "do not divide"),
         ("smolvlm", {"scale_factor": 4}, {}, "has shape"),
         ("qwen2_vl", {"vision_config": {"patch_size": 16}}, {}, "patch_size` = 16 can only be 14"),
+        ("qwen2_vl", {"vision_config": {"rope_parameters": {"factor": 2}}}, {}, "not implemented"),
         ("fastvlm", {"mm_vision_tower": "openai/clip"}, {}, "is not FastVLM's"),
     ],
 )

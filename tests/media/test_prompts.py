@@ -9,8 +9,9 @@ from PIL import Image, ImageDraw
 
 import jaxconv
 from jaxconv.targets.mnn.attachments import Attachments
-from jaxconv.targets.mnn.runtime import Runtime, run_graph
+from jaxconv.targets.mnn.runtime import EXACT, Runtime, run_graph
 from tests.support import media
+from tests.support.mnn import low_memory_error
 from tests.support.models import edit_json, relative_error
 from tests.support.program import run_jaxconv
 
@@ -74,6 +75,11 @@ def test_the_processors_colours_are_used(source_of, tmp_path, out):
     settings = settings_of(jaxconv.convert(folder, out).output)
     assert settings["image_mean"] == pytest.approx([0, 51, 102])
     assert settings["image_norm"] == pytest.approx([1 / 255, 2 / 255, 4 / 255])
+    for change, factor in (({"rescale_factor": 0.01}, 0.01), ({"do_rescale": False}, 1)):
+        (folder / "preprocessor_config.json").write_text(json.dumps(colours | change))
+        settings = settings_of(jaxconv.convert(folder, out, force=True).output)
+        assert settings["image_mean"] == pytest.approx([0, 0.2 / factor, 0.4 / factor])
+        assert settings["image_norm"] == pytest.approx([factor, 2 * factor, 4 * factor])
 
 
 def test_pictures_are_turned_upright_made_opaque_and_fitted(in_floats, tmp_path):
@@ -127,9 +133,21 @@ def test_verify_finds_a_damaged_encoder(in_floats, out, fault):
 
 
 @pytest.mark.parametrize("name", ["gemma3", "qwen2_5_vl"])
-def test_graphs_for_older_runtimes(source_of, out, name):
+def test_graphs_for_older_runtimes(source_of, out, name, old_wheel, monkeypatch):
     jaxconv.convert(source_of(name).folder, out, runtime="3.4")
     assert (result := jaxconv.verify(out)).conversion.passed, result
+    monkeypatch.setenv("PYTHONPATH", str(old_wheel))  # verify runs MNN in another process
+    assert (result := jaxconv.verify(out)).conversion.passed, result
+
+
+@pytest.mark.parametrize("name", ["smolvlm", "qwen2_5_vl", "fastvlm", "deepseek_vl hybrid"])
+def test_default_encoders_work_under_default_settings(source_of, in_floats, out, picture, name):
+    def logits(folder):
+        runtime = Runtime(folder, EXACT)
+        return runtime.logits(runtime.encode(f"the <img>{picture}</img> cat"))
+
+    jaxconv.convert(source_of(name).folder, out, bits=16)
+    assert relative_error(logits(out), logits(in_floats(name))) < low_memory_error(8)
 
 
 def test_smolvlm_describes_pictures(hub, out, tmp_path):

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxconv.families.architecture import Norm
 from jaxconv.families.config import Config
-from jaxconv.families.rope import frequencies
 from jaxconv.model.encoders import transformer, voices
 from jaxconv.model.encoders.ops import Array, EncoderOps
 from jaxconv.model.encoders.parts import Context, Encoder, Input, require
@@ -66,11 +65,11 @@ class _Network:
         voice = summarize(pair(sample.transpose(0, 2, 1).reshape(1, BINS, 1, -1)), BINS, self.voice)
         voice, speaker = (codes[:, :, :1] * 0 + x.reshape(2, 1, -1) for x in (voice, pair(speaker)))
 
-        base = Config(self.config.table("rope_parameters")).number("rope_theta", 1e4)
+        rates = transformer.plain_frequencies(self.config, "default", self.head_dim)
         blocks = transformer.groups_of(ops, ops.indices(rows), self.config.size("block_size", 24))
         return [
             ops.concat([voice, codes, speaker], 2),
-            ops.indices(rows) * ops.constant(frequencies(base, self.head_dim)),
+            ops.indices(rows) * ops.constant(rates),
             transformer.differences(blocks),
         ]
 

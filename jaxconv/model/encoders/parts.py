@@ -1,7 +1,7 @@
 """What a family declares of its encoders, and what it is given to decide that."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -82,7 +82,7 @@ class Context:
     model: Model
     find: Callable[[str], int | None]
     """The id of a token."""
-    embed: Callable[[str], NDArray[np.float32]] = field(repr=False)
+    embed: Callable[[str], NDArray[np.float32]]
     """The embedding's rows for a text."""
 
     @property
@@ -101,12 +101,16 @@ class Context:
         return found
 
     def colours(self, mean: Colour, deviation: Colour) -> tuple[Colour, Colour]:
-        """The arguments are the family's usual ones."""
-        if self.processing.get("do_normalize") is False:
-            return (0, 0, 0), (1, 1, 1)
-        usual = {"image_mean": list(mean), "image_std": list(deviation)}
+        """The arguments are the family's usual ones. In the result, white is one."""
+        usual: dict[str, Any] = {"image_mean": list(mean), "image_std": list(deviation)}
+        usual |= dict.fromkeys(("do_normalize", "do_rescale"), True)
         given = Config(self.processing, usual, file="preprocessor_config.json")
-        return given.numbers("image_mean", 3, zero=True), given.numbers("image_std", 3)
+        mean, deviation = (0, 0, 0), (1, 1, 1)
+        if given.flag("do_normalize"):
+            mean = given.numbers("image_mean", 3, zero=True)
+            deviation = given.numbers("image_std", 3)
+        white = 255 * (given.number("rescale_factor", 1 / 255) if given.flag("do_rescale") else 1)
+        return [level / white for level in mean], [level / white for level in deviation]
 
 
 def require(config: Config, **values: Any) -> None:

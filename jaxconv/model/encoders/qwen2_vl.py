@@ -7,7 +7,6 @@ import numpy as np
 from jaxconv.families.architecture import Mlp, Norm
 from jaxconv.families.config import Config
 from jaxconv.families.llama import activation
-from jaxconv.families.rope import frequencies
 from jaxconv.model.encoders.grids import CLIP_COLOURS
 from jaxconv.model.encoders.ops import Array, EncoderOps, Weight
 from jaxconv.model.encoders.parts import Context, Encoder, Input, Parts, Pictures, Tokens, require
@@ -18,6 +17,7 @@ from jaxconv.model.encoders.transformer import (
     groups_of,
     hiding,
     is_zero,
+    plain_frequencies,
     turning,
 )
 
@@ -57,8 +57,7 @@ def encoder(
     require(config, patch_size=PATCH, spatial_merge_size=MERGE, temporal_patch_size=2)
     require(config, in_channels=3)
     width, merged = body.width, body.width * MERGE**2
-    base = Config(config.table("rope_parameters")).number("rope_theta", 1e4)
-    rates = np.kron(np.eye(2), frequencies(base, body.head_dim // 2))
+    rates = np.kron(np.eye(2), plain_frequencies(config, "axial", body.head_dim // 2))
 
     def forward(ops: EncoderOps, patches: Array, position_ids: Array, _: Array) -> list[Array]:
         places = ops.floats(position_ids).transpose(1, 0)

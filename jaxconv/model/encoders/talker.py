@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxconv.families.architecture import EMBEDDING
 from jaxconv.families.family import Names
-from jaxconv.families.media import QWEN_OMNI_DEFAULTS, take_sections
+from jaxconv.families.media import talker_config
 from jaxconv.families.registry import identify
 from jaxconv.model.binding import Claims, bind_decoder
 from jaxconv.model.model import Model, Origin
@@ -28,9 +28,7 @@ class Talker:
 
 
 def bind_talker(claims: Claims, config: Mapping[str, Any], thinker: Model) -> Talker:
-    usual = QWEN_OMNI_DEFAULTS | {"vocab_size": 8448, "head_dim": 128}
-    values = usual | dict(config) | {"model_type": "qwen2", "tie_word_embeddings": False}
-    sections = take_sections(values)
+    values, sections = talker_config(config)
     family, architecture = identify(values)
     width, hidden = thinker.architecture.hidden, architecture.hidden
     model = bind_decoder(claims, replace(family, names=_NAMES), architecture, width)

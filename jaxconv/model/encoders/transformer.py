@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import Mlp, Norm
-from jaxconv.families.config import MAX_LAYERS
+from jaxconv.families.config import MAX_LAYERS, Config
+from jaxconv.families.rope import frequencies
 from jaxconv.model.encoders.ops import Array, EncoderOps
 from jaxconv.model.forward import activate
 
@@ -175,6 +176,16 @@ def hiding(visible: Array) -> Bias:
     """`visible` holds ones and zeros."""
     mask = visible * -_HIDDEN + _HIDDEN
     return lambda queries: mask
+
+
+def plain_frequencies(config: Config, kind: str, channels: int) -> tuple[float, ...]:
+    """Refuses any scaling."""
+    values = config.table("rope_scaling") or config.table("rope_parameters")
+    rope = Config(values, {"rope_type": kind}, "rope_parameters.")
+    rope.choice("rope_type", {kind: None, "default": None})
+    base = rope.number("rope_theta", config.number("rope_theta", 1e4))
+    rope.refuse_unread()
+    return frequencies(base, channels)
 
 
 def turning(ops: EncoderOps, angles: Array, heads: int, channels: int) -> Turn:

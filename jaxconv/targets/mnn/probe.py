@@ -52,6 +52,9 @@ def _compute(graph: str, inputs: list[str], outputs: list[str], folder: str) -> 
 
 def _answer(folder: str, settings: dict[str, Any], asked: dict[str, Any], results: str) -> None:
     runtime, questions = Runtime(Path(folder), settings), Questions(**asked)
+    if questions.steps and runtime.attachments.has_encoders:
+        # MNN 3.4 takes M-RoPE's positions from the last text that it encoded, unchecked.
+        runtime.encode(" 1" * 2 * len(questions.steps[0]))
     rows = [runtime.logits(step) for step in questions.steps]
     np.save(Path(results) / "logits.npy", np.concatenate(rows) if rows else np.empty(0))
     prompts = [runtime.prompt(messages) for messages in questions.chats]

@@ -83,7 +83,7 @@ def encoder_schemes(
         if module in kernels:  # the runtime's integer kernels are for matrices
             scheme = Scheme(32 if kernels[module].depthwise else max(settings.scheme().bits, 16))
         elif len(tensor.shape) == 2:
-            scheme = _fit(settings.scheme(), tensor.columns, [])
+            scheme = _fit(settings.scheme(), tensor.columns, notes)
         else:
             continue
         if module in widened:
