@@ -51,7 +51,7 @@ def _reference(source: Path, text: Path) -> list[Any]:
     with torch.no_grad():
         return [
             (ids, model(torch.tensor([ids])).logits[0, :-1].log_softmax(-1))
-            for ids in windows(opened.model, opened.tokenizer, text).tolist()
+            for ids in windows(opened.tokenizer, text).tolist()
         ]
 
 

@@ -20,7 +20,8 @@ def refuse_lfs_pointer(path: Path, start: bytes) -> None:
 
 def read_bytes(path: Path) -> bytes:
     if not path.is_file():
-        raise JaxconvError(f"{path} is missing")
+        kind = "a folder" if path.is_dir() else "a pipe or a device"
+        raise JaxconvError(f"{path} is {f'{kind}, not a file' if path.exists() else 'missing'}")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise JaxconvError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
     data = path.read_bytes()

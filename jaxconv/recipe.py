@@ -1,14 +1,14 @@
 """The user's choice of schemes: options, and per-tensor rules from a TOML file."""
 
-import difflib
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from fnmatch import fnmatchcase
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from jaxconv.errors import JaxconvError
+from jaxconv.errors import JaxconvError, unknown_key
 from jaxconv.files import read_toml
 from jaxconv.scheme import Scheme
 
@@ -37,7 +37,11 @@ GGUF_TYPES = (
     "q4_1",
     "q4_0",
 )
-_SWITCHES = ("sym", "separate_embed", "visual_sym", "text_only")
+SWITCHES = ("sym", "separate_embed", "visual_sym", "text_only")
+SCHEME_OPTIONS = (
+    *("bits", "block", "sym", "scale_bits", "head_bits", "head_block"),
+    *("embed_bits", "separate_embed", "method", "calib", "rule"),
+)
 ENCODER_OPTIONS = ("visual_bits", "visual_block", "visual_sym")
 
 
@@ -105,7 +109,7 @@ class Recipe:
         else:
             recipe = cls.parse(given or {}, "recipe")
         recipe = replace(recipe, **check_options(_given(options), OPTIONS, "options"))
-        if recipe.calib and not recipe.needs_text:
+        if options.get("calib") and not recipe.needs_text:
             raise JaxconvError("`calib` is for the methods search, awq and gptq, or `target_bpw`")
         if recipe.type and recipe.bits:
             raise JaxconvError("`type` sets the widths; drop `bits`")
@@ -147,6 +151,11 @@ class Recipe:
         return self.calibrated or self.target_bpw is not None
 
     @property
+    def notes(self) -> list[str]:
+        unused = f"the recipe's `calib` is not used: {self.method or 'rtn'} needs no text"
+        return [unused] if self.calib and not self.needs_text else []
+
+    @property
     def legacy(self) -> bool:
         return self.runtime == "3.4"
 
@@ -171,10 +180,10 @@ def check_options(options: Mapping[str, Any], known: Collection[str], where: str
     for spelling, value in options.items():
         name = spelling.replace("-", "_")
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean `{close[0]}`?" if close else f"use {', '.join(known)}"
-            raise JaxconvError(f"{where}: unknown key `{spelling}`; {hint}")
-        if name in _SWITCHES:
+            raise JaxconvError(f"{where}: {unknown_key(spelling, known)}")
+        if isinstance(value, Real) and not isinstance(value, bool):  # NumPy's, from a sweep
+            value = int(value) if isinstance(value, Integral) else float(value)
+        if name in SWITCHES:
             valid, wanted = isinstance(value, bool), "true or false"
         elif name == "runtime":
             value = str(value)  # TOML takes an unquoted 3.4 for a number
@@ -190,7 +199,7 @@ def check_options(options: Mapping[str, Any], known: Collection[str], where: str
             value = str(value) if isinstance(value, Path) else value
             valid, wanted = isinstance(value, str) and value != "", "the name of a file"
         elif name == "target_bpw":
-            valid, wanted = type(value) in (int, float) and 1 < value <= 32, "a number from 1 to 32"
+            valid, wanted = type(value) in (int, float) and 1 < value <= 32, "over 1, up to 32"
         elif name in _CHOICES:
             valid = type(value) is int and value in _CHOICES[name]
             wanted = "one of " + ", ".join(map(str, _CHOICES[name]))

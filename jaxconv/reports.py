@@ -1,10 +1,13 @@
 """What the commands return. `--json` prints the same fields."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+MAX_REPLY_TOKENS = 512
+"""In a chat, unless another limit is given."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,10 @@ def bits_per_weight(tensors: Sequence[TensorInfo]) -> float:
     """Over all stored tensors, with their scales and headers."""
     weights = sum(math.prod(tensor.shape) for tensor in tensors)
     return 8 * sum(tensor.size for tensor in tensors) / max(weights, 1)
+
+
+def counted(items: Sized, noun: str) -> str:
+    return f"{len(items)} {noun}{'s' * (len(items) != 1)}"
 
 
 def size_text(size: float) -> str:

@@ -19,8 +19,8 @@ from jaxconv.reports import Conversion, bits_per_weight
 from jaxconv.targets.mnn.lora.existing import FolderHost
 from jaxconv.targets.mnn.lora.files import is_our_adapter
 from jaxconv.targets.mnn.lora.plan import plan_graphs
-from jaxconv.targets.mnn.names import CONFIG_FILE
-from jaxconv.targets.mnn.reader import MnnFolder, model_folder
+from jaxconv.targets.mnn.names import CONFIG_FILE, model_folder
+from jaxconv.targets.mnn.reader import MnnFolder
 
 Documents = Mapping[str, Callable[[], bytes]]
 Records = Sequence[dict[str, Any]]
@@ -37,10 +37,13 @@ def add_adapters(order: Order, dry_run: bool) -> Conversion:
     host = FolderHost(folder, manifest or {})
     graphs = plan_graphs(order.split, host, [folder.graph_file, folder.weight_file])
     documents, size = graphs.documents(host.graph), graphs.size
+    notes = list(graphs.notes)
 
     if output.exists() and output.samefile(source):
         _add_in_place(source, documents, graphs.records, dry_run, force)
     else:
+        folder.check_self_contained()
+        notes += folder.left_behind()
         _add_to_copy(source, output, documents, graphs.records, size, dry_run, force)
     return Conversion(
         output=output,
@@ -49,7 +52,7 @@ def add_adapters(order: Order, dry_run: bool) -> Conversion:
         bits_per_weight=bits_per_weight(tensors),
         seconds=time.perf_counter() - started,
         dry_run=dry_run,
-        notes=[*graphs.notes, f"the weights are unchanged; new: {', '.join(documents)}"],
+        notes=[*notes, f"the weights are unchanged; new: {', '.join(documents)}"],
         tensors=tensors,
     )
 

@@ -10,7 +10,7 @@ from jaxconv.api.bulk.jobs import read_jobs
 from jaxconv.api.bulk.running import BatchRun
 from jaxconv.engine.cluster import connected
 from jaxconv.engine.run import Progress
-from jaxconv.errors import explaining_os_errors
+from jaxconv.errors import JaxconvError, check_switches, explaining_os_errors
 from jaxconv.reports import Batch, JobResult
 
 
@@ -29,6 +29,9 @@ def batch(
 
     A job that fails gives a result that says so. `report` is told of each job as it ends.
     """
+    check_switches(dry_run=dry_run, force=force)
+    if not callable(report or print):
+        raise JaxconvError(f"`report` must be a function that takes a job's result, not {report!r}")
     started, (tables, folder) = time.perf_counter(), read_jobs(jobs)
     run = BatchRun(tables, ray is not None, progress, report)
     with nullcontext() if ray is None else connected(ray):

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxconv.errors import JaxconvError, explaining_os_errors
+from jaxconv.reports import MAX_REPLY_TOKENS
 from jaxconv.targets.mnn.runtime import Runtime
 from jaxconv.targets.outputs import open_runnable
 
-MAX_TOKENS = 512
 Files = str | Path | Sequence[str | Path] | None
 
 
@@ -28,9 +28,15 @@ class Conversation:
         self.messages: list[dict[str, str]] = []
 
     def stream(
-        self, prompt: str, *, image: Files = None, audio: Files = None, max_tokens: int = MAX_TOKENS
+        self,
+        prompt: str,
+        *,
+        image: Files = None,
+        audio: Files = None,
+        max_tokens: int = MAX_REPLY_TOKENS,
     ) -> Iterator[str]:
         """The reply, piece by piece. `image` and `audio` are each a file or a list of them."""
+        _check_request(prompt, max_tokens)
         turn = [{"role": "user", "content": self._content(prompt, image, audio)}]
         reply = ""
         for piece in self._speaker.reply([*self.messages, *turn], max_tokens):
@@ -49,6 +55,17 @@ class Conversation:
         return text
 
 
+def _check_request(prompt: str, max_tokens: int) -> None:
+    if not isinstance(prompt, str):
+        raise JaxconvError("the prompt must be one turn's text; `Conversation` keeps earlier ones")
+    try:
+        prompt.encode()
+    except UnicodeEncodeError:  # bytes that Python could not decode. They would crash MNN.
+        raise JaxconvError("the prompt is not UTF-8 text, or the locale is not UTF-8") from None
+    if max_tokens < 1:
+        raise JaxconvError(f"`max_tokens` must be 1 or more, not {max_tokens}")
+
+
 def _paths(files: Files) -> list[Path]:
     listed = [files] if isinstance(files, str | Path) else files or ()
     return [Path(file).expanduser() for file in listed]
@@ -60,7 +77,7 @@ def chat(
     *,
     image: Files = None,
     audio: Files = None,
-    max_tokens: int = MAX_TOKENS,
+    max_tokens: int = MAX_REPLY_TOKENS,
     greedy: bool = False,
     lora: str | None = None,
 ) -> str:

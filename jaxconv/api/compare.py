@@ -19,7 +19,7 @@ from jaxconv.comparison.specs import DEFAULT_SPECS, Candidate, Spec, parse_spec
 from jaxconv.engine.devices import find_devices
 from jaxconv.engine.run import Progress, rehearse
 from jaxconv.engine.threads import Threads
-from jaxconv.errors import JaxconvError, explaining_os_errors
+from jaxconv.errors import JaxconvError, check_switches, explaining_os_errors
 from jaxconv.reports import Comparison, SchemeResult, bits_per_weight
 from jaxconv.targets.codes import stored_view
 
@@ -40,6 +40,7 @@ def compare(
 
     A scheme is a string as on the command line, or a mapping of `convert`'s options.
     """
+    check_switches(force=force)
     specs = [schemes] if isinstance(schemes, str) else schemes or DEFAULT_SPECS
     candidates = [parse_spec(spec, calib) for spec in specs]
     _check_texts(candidates, text, calib)
@@ -51,7 +52,7 @@ def compare(
     drafts = [Draft(opened, candidate.target, candidate.recipe) for candidate in candidates]
     for draft in drafts:  # so that no scheme is refused after a long wait
         assert draft.planned
-    windows = measuring.windows(opened.model, opened.tokenizer, text)
+    windows = measuring.windows(opened.tokenizer, text)
     tell = progress or (lambda label, done, total: None)
 
     with ExitStack() as spools, jax.default_device(find_devices(device)[0]):

@@ -10,7 +10,7 @@ from jaxconv.api.order import Order
 from jaxconv.api.writing import Writing, write
 from jaxconv.engine.run import Progress
 from jaxconv.engine.threads import Threads
-from jaxconv.errors import explaining_os_errors
+from jaxconv.errors import check_switches, explaining_os_errors
 from jaxconv.reports import Conversion
 from jaxconv.sources.lora import Lora
 
@@ -56,37 +56,10 @@ def convert(
     `progress` is called, from any thread, with a stage's name, its work done and its total.
     Raises `JaxconvError` for anything that cannot be converted faithfully.
     """
-    started = time.perf_counter()
-    order = Order.parse(
-        source,
-        output,
-        to=to,
-        bits=bits,
-        block=block,
-        sym=sym,
-        scale_bits=scale_bits,
-        head_bits=head_bits,
-        head_block=head_block,
-        embed_bits=embed_bits,
-        separate_embed=separate_embed,
-        recipe=recipe,
-        method=method,
-        calib=calib,
-        target_bpw=target_bpw,
-        runtime=runtime,
-        type=type,
-        sm=sm,
-        tp=tp,
-        visual_bits=visual_bits,
-        visual_block=visual_block,
-        visual_sym=visual_sym,
-        text_only=text_only,
-        tokenizer=tokenizer,
-        lora=lora,
-        lora_split=lora_split,
-        lora_scale=lora_scale,
-        force=force,
-    )
+    options = dict(locals())
+    del options["device"], options["dry_run"], options["progress"]  # how to work, not what to write
+    started, order = time.perf_counter(), Order.parse(**options)
+    check_switches(dry_run=dry_run)
     if order.only_adds_adapters:
         return add_adapters(order, dry_run)
     writing = Writing.plan(order, order.open())

@@ -7,7 +7,7 @@ from jaxconv.reports import Inspection, TensorInfo, bits_per_weight
 from jaxconv.sources.gguf import is_gguf, is_gguf_source
 from jaxconv.sources.locate import open_checkpoint
 from jaxconv.sources.safetensors import read_safetensors
-from jaxconv.targets.mnn.reader import model_folder
+from jaxconv.targets.mnn.names import model_folder
 from jaxconv.targets.outputs import open_output
 
 

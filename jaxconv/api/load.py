@@ -7,7 +7,8 @@ from jaxconv.families.registry import identify
 from jaxconv.model.binding import bind
 from jaxconv.model.runner import Runner
 from jaxconv.sources.locate import open_checkpoint
-from jaxconv.targets.mnn.reader import MnnFolder, model_folder
+from jaxconv.targets.mnn.names import model_folder
+from jaxconv.targets.mnn.reader import MnnFolder
 
 
 @explaining_os_errors()

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.api.source import FolderSource, open_source
-from jaxconv.errors import JaxconvError
+from jaxconv.errors import JaxconvError, check_switches
 from jaxconv.manifest import new_manifest
 from jaxconv.recipe import Recipe
 from jaxconv.sources.lora import Lora, Request, open_requests
 from jaxconv.sources.opened import CheckpointSource
-from jaxconv.targets.mnn.reader import MnnFolder, model_folder
+from jaxconv.targets.mnn.names import model_folder
+from jaxconv.targets.mnn.reader import MnnFolder
 from jaxconv.targets.target import Target, find_target
 
 
@@ -42,7 +43,9 @@ class Order:
         **options: Any,
     ) -> "Order":
         """`options` are those that a recipe can hold."""
+        check_switches(force=force, lora_split=lora_split)
         target, chosen = find_target(to), Recipe.load(recipe, options)
+        target.check_name(output)
         target.refuse_other_options(chosen)
         requests = open_requests(lora, lora_scale)
         if not requests and (lora_split or lora_scale is not None):

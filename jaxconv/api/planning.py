@@ -71,6 +71,7 @@ class Draft:
         for option in self.recipe.document().keys() & {*ENCODER_OPTIONS, "text_only"}:
             raise JaxconvError(f"an MNN folder keeps any encoders as they are; drop `{option}`")
         plan = plan_requantized(folder, source.modules, self.recipe, self.widened)
+        plan = replace(plan, notes=[*plan.notes, *source.notes])
         carried = [record for record in manifest.get("adapters", ()) if record.get("file")]
         planned = Planned(plan, manifest.get("altered_modules", ()), carried)
         return self._with_split(planned, lambda: FolderHost(folder, manifest), folder.graph_file)
@@ -78,6 +79,7 @@ class Draft:
     def _plan_checkpoint(self, source: CheckpointSource) -> Planned:
         model, folded = source.model, []
         self._check_media(model.family.media)
+        source.tokenizer.check_fits(model.architecture.vocabulary)
         schemes = self.target.choose_schemes(model, self.recipe, self.widened)
         if calibrated := self.calibrated:
             model, folded = calibrated.apply(model), calibrated.having("folded")
@@ -85,6 +87,7 @@ class Draft:
             schemes = replace(schemes, kept=kept, notes=[*schemes.notes, *calibrated.notes()])
         written = regroup(model, schemes.kept)
         plan = self.target.plan(replace(source, model=written), schemes, self.recipe, self.manifest)
+        plan = replace(plan, notes=[*plan.notes, *source.tokenizer.notes])
         altered = list(dict.fromkeys([*altered_modules(written), *folded]))
         planned = Planned(plan, altered, [], (written, schemes))
         return self._with_split(planned, lambda: ModelHost(source.checkpoint, written), GRAPH_FILE)

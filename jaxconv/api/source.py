@@ -18,7 +18,8 @@ from jaxconv.sources.places import find_folder
 from jaxconv.sources.tokenizer import FILE_PATTERNS, load_tokenizer
 from jaxconv.targets.mnn.lora.existing import FolderHost
 from jaxconv.targets.mnn.lora.merged import merge_into_folder
-from jaxconv.targets.mnn.reader import MnnFolder, model_folder
+from jaxconv.targets.mnn.names import model_folder
+from jaxconv.targets.mnn.reader import MnnFolder
 from jaxconv.targets.mnn.requantize import folder_modules
 
 
@@ -29,6 +30,7 @@ class FolderSource:
     folder: MnnFolder
     modules: Modules
     manifest: Mapping[str, Any]
+    notes: Sequence[str]
 
 
 def open_source(
@@ -38,10 +40,10 @@ def open_source(
         if tokenizer:
             raise JaxconvError("an MNN folder keeps its tokenizer; drop --tokenizer")
         folder, manifest = MnnFolder.open(path), read_manifest(path) or {}
-        modules = folder_modules(folder)
+        modules, notes = folder_modules(folder), list[str]()
         if merged:
-            modules = merge_into_folder(modules, FolderHost(folder, manifest), merged)
-        return FolderSource(folder, modules, manifest)
+            modules, notes = merge_into_folder(modules, FolderHost(folder, manifest), merged)
+        return FolderSource(folder, modules, manifest, notes)
 
     checkpoint = merge(open_checkpoint(source, check_config=identify), merged)
     model = bind(checkpoint)
@@ -53,7 +55,7 @@ def open_source(
         )
         return CheckpointSource(checkpoint, model, chosen.without_image_tokens(rows), place)
     own = source_tokenizer(checkpoint, model.family.chat)
-    chosen = merged_tokenizer(own, checkpoint, merged)
+    chosen = merged_tokenizer(own, checkpoint, merged, model.family.chat)
     readable = checkpoint.folder if chosen is own and checkpoint.folder.is_dir() else None
     return CheckpointSource(checkpoint, model, chosen.without_image_tokens(rows), readable)
 

@@ -116,7 +116,8 @@ def _meet_target(draft: Draft, calibrator: Calibrator) -> Recipe:
     chosen = {group_of(m): widths[g] for m, g in groups.items() if len(choices[g]) > 1}
     usual = _most_common(chosen.values())
     rules = [Rule(match, Settings(bits)) for match, bits in chosen.items() if bits != usual]
-    return replace(recipe, bits=usual, rules=(*rules, *recipe.rules))
+    calib = recipe.calib if recipe.calibrated else None
+    return replace(recipe, bits=usual, calib=calib, rules=(*rules, *recipe.rules))
 
 
 def _groups(model: Model) -> dict[str, str]:

@@ -1,18 +1,16 @@
 """`jaxconv.verify`."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from jaxconv.api.source import FolderSource, open_source
+from jaxconv.api.recorded import reopen_source
+from jaxconv.api.source import FolderSource, origin_of
 from jaxconv.errors import JaxconvError, explaining_os_errors
 from jaxconv.files import read_text
 from jaxconv.manifest import MANIFEST
 from jaxconv.recipe import Recipe
 from jaxconv.reports import Check, Loss, Verification
-from jaxconv.sources.lora import recorded_adapters
 from jaxconv.sources.opened import CheckpointSource
-from jaxconv.sources.places import pinned
 from jaxconv.sources.tokenizer.reference import Reference
 from jaxconv.targets.codes import regroup
 from jaxconv.targets.mnn.output import MnnOutput
@@ -28,10 +26,16 @@ from jaxconv.verification.weights import stored_model
 
 @explaining_os_errors()
 def verify(
-    output: str | Path, *, source: str | Path | None = None, text: str | Path | None = None
+    output: str | Path,
+    *,
+    source: str | Path | None = None,
+    tokenizer: str | Path | None = None,
+    lora: str | Path | Sequence[str | Path] | None = None,
+    text: str | Path | None = None,
 ) -> Verification:
     """Check an output in its real runtime. `text` is a file to measure the loss on.
 
+    `source`, `tokenizer` and `lora` say where those that it was made from are, if they have moved.
     A faulty output gives a result that has not `passed`. Raises if nothing can be checked.
     """
     converted = open_runnable(output)
@@ -42,8 +46,8 @@ def verify(
     passage = DEFAULT_TEXT if text is None else read_text(Path(text).expanduser())
     Trial.check_length(passage)
     recipe = Recipe.parse(manifest["recipe"], MANIFEST)
-    place = source or _recorded_source(converted.path, manifest)
-    opened = open_source(place, manifest.get("tokenizer"), recorded_adapters(manifest))
+    opened = reopen_source(converted.path, manifest, source, tokenizer, lora)
+    place = origin_of(opened)[0]
     if isinstance(opened, FolderSource) and converted.format != "mnn":
         raise JaxconvError(f"{place} is an MNN folder, and so is not this output's source")
 
@@ -54,20 +58,11 @@ def verify(
         else:
             conversion, loss = _against_checkpoint(converted, opened, recipe, passage)
     except JaxconvError as fault:
-        conversion, loss = Check(False, str(fault)), None
+        conversion, loss = Check(False, f"{fault} (the source is {place})"), None
+    if any(record.get("file") for record in manifest.get("adapters", ())):
+        conversion = Check(conversion.passed, f"{conversion.detail}; split adapters are not run")
     passed = tokenization.passed and conversion.passed
     return Verification(converted.path, passed, tokenization, conversion, loss)
-
-
-def _recorded_source(output: Path, manifest: Mapping[str, Any]) -> str | Path:
-    source: str = manifest["source"]
-    if manifest.get("revision"):
-        return pinned(source, manifest["revision"])
-    # A relative path was most likely given from here, or from where the output is.
-    for path in (Path(source).expanduser(), output.resolve().parent / source):
-        if path.exists():
-            return path
-    raise JaxconvError(f"the source, {source}, is not there; give it with --source")
 
 
 def _check_tokenization(

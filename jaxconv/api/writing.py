@@ -70,7 +70,7 @@ class Writing:
             bits_per_weight=bits_per_weight(plan.tensors),
             seconds=seconds,
             dry_run=dry_run,
-            notes=[*plan.notes, *saved],
+            notes=[*self.order.recipe.notes, *plan.notes, *saved],
             tensors=tensors or plan.tensors,
         )
 

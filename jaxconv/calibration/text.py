@@ -1,6 +1,7 @@
 """The tokens that a model is calibrated on: the user's text, or text that it samples itself."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, cycle, islice
@@ -19,7 +20,7 @@ from jaxconv.model.parameters import step_at
 from jaxconv.model.runner import Runner
 from jaxconv.sources.tokenizer import Tokenizer
 from jaxconv.sources.tokenizer.chat_template import Messages, TemplateFailure, render
-from jaxconv.sources.tokenizer.encoding import Encoder
+from jaxconv.sources.tokenizer.encoding import TextEncoder
 
 Tokens = NDArray[np.int32]
 
@@ -30,6 +31,7 @@ _CACHE_BYTES = 7 * 2**28
 _GLM_PROMPT = 8
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _PIECE_CHARACTERS = 4096
+_NOT_BLANK = re.compile(r"\S")
 
 
 def whole_step(model: Model, tokens: Tokens) -> Step:
@@ -39,7 +41,7 @@ def whole_step(model: Model, tokens: Tokens) -> Step:
 def sampled_tokens(
     model: Model, tokenizer: Tokenizer, progress: Callable[[int, int], None]
 ) -> Tokens:
-    encoder, length = Encoder(tokenizer), LENGTH // _SAMPLES_IN_SEQUENCE
+    encoder, length = TextEncoder(tokenizer), LENGTH // _SAMPLES_IN_SEQUENCE
     openings = [encoder.encode(text) for text in OPENINGS]
     for question in QUESTIONS if tokenizer.chat_template else ():
         with suppress(TemplateFailure):
@@ -65,7 +67,7 @@ def sampled_tokens(
 
 def file_tokens(path: Path, tokenizer: Tokenizer) -> Tokens:
     """From a file that has more than is needed, records or passages are drawn at random."""
-    encoder, text = Encoder(tokenizer), read_text(path)
+    encoder, text = TextEncoder(tokenizer), read_text(path)
     if path.suffix.lower() in _JSON_LINES:
         texts = list(_records(path, text, tokenizer))
     else:
@@ -82,16 +84,32 @@ def file_tokens(path: Path, tokenizer: Tokenizer) -> Tokens:
 
 
 def _records(path: Path, text: str, tokenizer: Tokenizer) -> Iterator[str]:
-    for number, line in enumerate(text.split("\n"), 1):
+    for place, record in _values(path, text):
         try:
-            if line.strip():
-                # Encoding refuses half of a surrogate pair, which JSON can spell.
-                yield _record(json.loads(line), tokenizer).encode().decode()
+            # Encoding refuses half of a surrogate pair, which JSON can spell.
+            yield _record(record, tokenizer).encode().decode()
+        except UnicodeEncodeError as error:
+            raise JaxconvError(f"{path}, {place} is not a JSON record: {error}") from None
+        except JaxconvError as error:
+            raise JaxconvError(f"{path}, {place}: {error}") from None
+
+
+def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    """Records with their places: one after another as in JSON Lines, or all in one list."""
+    decoder, end, line = json.JSONDecoder(), 0, 1
+    while found := _NOT_BLANK.search(text, end):
+        line += text.count("\n", end, start := found.start())
+        try:
+            value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             problem = getattr(error, "msg", error)
-            raise JaxconvError(f"{path}, line {number} is not a JSON record: {problem}") from None
-        except JaxconvError as error:
-            raise JaxconvError(f"{path}, line {number}: {error}") from None
+            at = f" at line {n}" if (n := getattr(error, "lineno", line)) > line + 1 else ""
+            raise JaxconvError(f"{path}, line {line} is not a JSON record: {problem}{at}") from None
+        if isinstance(value, list) and value and not _is_message(value[0]):
+            yield from ((f"record {number}", each) for number, each in enumerate(value, 1))
+        else:
+            yield f"line {line}", value
+        line += text.count("\n", start, end)
 
 
 def _record(record: Any, tokenizer: Tokenizer) -> str:
@@ -99,12 +117,22 @@ def _record(record: Any, tokenizer: Tokenizer) -> str:
         case str(text) | {"text": str(text)}:
             return text
         case list(turns) | {"messages": list(turns)} if turns and all(map(_is_message, turns)):
-            return _chat(tokenizer, turns, reply=turns[-1]["role"] != "assistant")
+            plain = [turn | {"content": _content(turn["content"])} for turn in turns]
+            return _chat(tokenizer, plain, reply=turns[-1]["role"] != "assistant")
     raise JaxconvError('a record needs "text", or "messages" that each have "role" and "content"')
 
 
 def _is_message(turn: Any) -> bool:
-    return isinstance(turn, dict) and all(isinstance(turn.get(k), str) for k in ("role", "content"))
+    return isinstance(turn, dict) and isinstance(turn.get("role"), str) and "content" in turn
+
+
+def _content(content: Any) -> str:
+    match content:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+        case list(parts):
+            return "".join(map(_content, parts))
+    raise JaxconvError('the "content" of a message must be text, or parts of the type "text"')
 
 
 def _chat(tokenizer: Tokenizer, messages: Messages, *, reply: bool) -> str:

@@ -1,6 +1,7 @@
 """The `jaxconv` program."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -22,5 +23,8 @@ def _tune_process() -> None:
     gc.set_threshold(200_000)  # importing JAX makes many objects and no garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     tune_environment()
+    for stream, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):  # a locale may not hold what a model says
+            stream.reconfigure(errors=errors)
     if not sys.stderr.isatty() or "--quiet" in sys.argv:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

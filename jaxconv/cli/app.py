@@ -17,7 +17,12 @@ from jaxconv.cli.verify import verify
 from jaxconv.errors import JaxconvError
 from jaxconv.version import __version__
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for command in (convert, batch, inspect, verify, compare, chat, llmexport):
     app.command()(command)
 

@@ -9,20 +9,22 @@ import typer
 
 import jaxconv
 from jaxconv.cli.display import printable
+from jaxconv.reports import MAX_REPLY_TOKENS
 
 # Spacing and joiners belong in a reply; terminal escapes do not.
 _KEPT = "\n\t\u00a0\u3000\u200c\u200d"
-_MAX_TOKENS = 512
 
 
 def chat(
     output: Annotated[Path, typer.Argument(help="A converted model.")],
     prompt: Annotated[str | None, typer.Option(help="Answer this and exit.")] = None,
     image: Annotated[
-        list[Path] | None, typer.Option(help="For the first turn. Repeatable.")
+        list[Path] | None, typer.Option(metavar="FILE", help="For the first turn. Repeatable.")
     ] = None,
-    audio: Annotated[list[Path] | None, typer.Option(help="The same for a WAV file.")] = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = _MAX_TOKENS,
+    audio: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="The same for a WAV file.")
+    ] = None,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = MAX_REPLY_TOKENS,
     greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest tokens.")] = False,
     lora: Annotated[str | None, typer.Option(metavar="NAME", help="A split adapter.")] = None,
 ) -> None:
@@ -36,7 +38,7 @@ def chat(
 def print_reply(
     conversation: "jaxconv.Conversation",
     prompt: str,
-    max_tokens: int = _MAX_TOKENS,
+    max_tokens: int = MAX_REPLY_TOKENS,
     images: Sequence[Path] = (),
     sounds: Sequence[Path] = (),
 ) -> None:

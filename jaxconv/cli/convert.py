@@ -24,13 +24,15 @@ def _lora(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 def convert(
-    source: Annotated[str, typer.Argument(help="A folder, a GGUF file or a hub id.")],
+    source: Annotated[str, typer.Argument(help="A model or MNN folder, a GGUF file or a hub id.")],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="A folder, or for gguf and ggmf a file.")
+        str, typer.Option("--output", "-o", help="A folder, or for gguf and ggmf a file.")
     ],
     to: Annotated[str, typer.Option(help="mnn, gguf, ggmf, onnx or trtllm.")] = "mnn",
     bits: Annotated[int | None, _scheme("1 to 8, or 16 or 32 for floats. Default 4.")] = None,
-    block: Annotated[int | None, _scheme("Weights a scale; 0 is a row. Default 64.")] = None,
+    block: Annotated[
+        int | None, _scheme("Weights that share a scale; 0 is a row. Default 64.")
+    ] = None,
     sym: Annotated[bool | None, _scheme("Store scales without offsets.", "--sym/--no-sym")] = None,
     scale_bits: Annotated[int | None, _scheme("16 or 32. Default 16, where it fits.")] = None,
     head_bits: Annotated[int | None, _scheme("--bits for the output layer.")] = None,
@@ -42,7 +44,9 @@ def convert(
     ] = None,
     recipe: Annotated[Path | None, _scheme("TOML: these options and per-tensor rules.")] = None,
     method: Annotated[str | None, _scheme("rtn, hqq, search, awq or gptq. Default rtn.")] = None,
-    calib: Annotated[Path | None, _scheme("Text or JSON Lines. Default: the model's own.")] = None,
+    calib: Annotated[
+        Path | None, _scheme("Text to calibrate on. Default: the model's samples.")
+    ] = None,
     target_bpw: Annotated[float | None, _scheme("Choose widths to meet this size.")] = None,
     runtime: Annotated[
         str | None, typer.Option(help="The oldest MNN to load it: 3.6 or 3.4.")
@@ -73,40 +77,10 @@ def convert(
     quiet: Annotated[bool, typer.Option("--quiet", help="Print errors only.")] = False,
 ) -> None:
     """Convert a model."""
+    options = dict(locals())
+    del options["as_json"], options["quiet"]
     with display.progress_bar(quiet) as progress:
-        result = jaxconv.convert(
-            source,
-            output,
-            to=to,
-            bits=bits,
-            block=block,
-            sym=sym,
-            scale_bits=scale_bits,
-            head_bits=head_bits,
-            head_block=head_block,
-            embed_bits=embed_bits,
-            separate_embed=separate_embed,
-            recipe=recipe,
-            method=method,
-            calib=calib,
-            target_bpw=target_bpw,
-            runtime=runtime,
-            type=type,
-            sm=sm,
-            tp=tp,
-            visual_bits=visual_bits,
-            visual_block=visual_block,
-            visual_sym=visual_sym,
-            text_only=text_only,
-            tokenizer=tokenizer,
-            lora=lora,
-            lora_split=lora_split,
-            lora_scale=lora_scale,
-            device=device,
-            dry_run=dry_run,
-            force=force,
-            progress=progress,
-        )
+        result = jaxconv.convert(**options, progress=progress)
     if as_json:
         display.print_json(result)
     elif not quiet:
@@ -120,7 +94,7 @@ def print_conversion(result: Conversion) -> None:
         print(f"note: {display.printable(note)}", file=sys.stderr)
     size = f"{size_text(result.size)}, {result.bits_per_weight:.2f} bits per weight"
     if result.dry_run:
-        print(f"Would write {size}, to {display.printable(str(result.output))}")
+        print(f"Would write weights of {size}, to {display.printable(str(result.output))}")
     else:
         print(f"Wrote {size}, in {result.seconds:.1f} s")
         print(f"Load {display.printable(str(result.load))}")

@@ -12,11 +12,15 @@ from jaxconv.cli import display
 def verify(
     output: Annotated[Path, typer.Argument(help="A converted model.")],
     source: Annotated[str | None, typer.Option(help="Its source, if that has moved.")] = None,
+    tokenizer: Annotated[str | None, typer.Option(help="Likewise for its --tokenizer.")] = None,
+    lora: Annotated[
+        list[str] | None, typer.Option(metavar="DIR", help="Likewise for each merged adapter.")
+    ] = None,
     text: Annotated[Path | None, typer.Option(help="A text to measure on.")] = None,
     as_json: display.JsonFlag = False,
 ) -> None:
     """Check a converted model, in its real runtime, against its source."""
-    result = jaxconv.verify(output, source=source, text=text)
+    result = jaxconv.verify(output, source=source, tokenizer=tokenizer, lora=lora, text=text)
     if as_json:
         display.print_json(result)
     else:

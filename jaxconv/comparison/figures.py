@@ -11,6 +11,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from jaxconv.families.architecture import HEAD
 from jaxconv.reports import Comparison, SchemeResult
 
 _STYLE: Any = {
@@ -66,9 +67,7 @@ def heat_map(results: Sequence[SchemeResult]) -> str:
         panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
         for axes, grid, result in zip(panels, grids, results, strict=False):
             image = axes.imshow(grid, "viridis", scale, aspect="auto", interpolation="none")
-            axes.set_title(
-                f"{result.scheme} (head {result.tensor_errors['lm_head']:.1%})", loc="left"
-            )
+            axes.set_title(f"{result.scheme} (head {result.tensor_errors[HEAD]:.1%})", loc="left")
             axes.set_yticks(range(len(names)), names)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         for axes in panels[len(results) :]:

@@ -21,7 +21,7 @@ from jaxconv.model.parameters import embedded, layer_parameters
 from jaxconv.model.runner import Runner, whole_layer
 from jaxconv.reports import Loss
 from jaxconv.sources.tokenizer import Tokenizer
-from jaxconv.sources.tokenizer.encoding import Encoder
+from jaxconv.sources.tokenizer.encoding import TextEncoder
 from jaxconv.targets.codes import Schemes
 from jaxconv.verification.loss import summarize
 from jaxconv_kernels.errors import squared_error, token_losses
@@ -31,9 +31,9 @@ _PASSAGES = Path(__file__).with_name("passages.txt")
 _CHARACTERS_A_TOKEN = 8  # more than any tokenizer averages
 
 
-def windows(model: Model, tokenizer: Tokenizer, file: str | Path | None) -> Tokens:
+def windows(tokenizer: Tokenizer, file: str | Path | None) -> Tokens:
     """Equally long runs of tokens, spread evenly over the text."""
-    text, encoder = read_text(Path(file or _PASSAGES).expanduser()), Encoder(tokenizer)
+    text, encoder = read_text(Path(file or _PASSAGES).expanduser()), TextEncoder(tokenizer)
     reach, prefix = WINDOW * _CHARACTERS_A_TOKEN, list(tokenizer.prefix_ids)
     if len(text) > MAX_WINDOWS * reach:
         starts = np.linspace(0, len(text) - reach, MAX_WINDOWS, dtype=int)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from jaxconv.errors import JaxconvError
-from jaxconv.recipe import GGUF_TYPES, METHODS, Recipe
+from jaxconv.errors import JaxconvError, unknown_key
+from jaxconv.recipe import GGUF_TYPES, METHODS, OPTIONS, SWITCHES, Recipe
 from jaxconv.targets.target import Target, find_target
 
-Spec = str | Mapping[str, Any]
+Spec = str | int | Mapping[str, Any]
 
 DEFAULT_SPECS = ("3", "4", "4,block=32", "5", "6", "8", "4,search", "4,gptq")
 
@@ -43,12 +43,17 @@ class Candidate:
 
 def parse_spec(spec: Spec, calib: str | Path | None) -> Candidate:
     """`calib` is for a scheme that needs text and names none."""
-    pairs = list(map(_option, spec.split(","))) if isinstance(spec, str) else list(spec.items())
-    label = spec if isinstance(spec, str) else ",".join(f"{key}={value}" for key, value in pairs)
+    if isinstance(spec, Mapping):
+        pairs, label = list(spec.items()), ",".join(f"{key}={value}" for key, value in spec.items())
+    else:
+        pairs, label = list(map(_option, str(spec).split(","))), str(spec)
     options = {key.replace("-", "_"): value for key, value in pairs if value is not None}
     try:
-        if len(dict(pairs)) < len(pairs):
-            raise JaxconvError("it gives an option twice")
+        if len({key.replace("-", "_") for key, _ in pairs}) < len(pairs):
+            raise JaxconvError("it gives an option twice; repeat --scheme for several schemes")
+        for word in (key for key, value in pairs if value is True):
+            if word.replace("-", "_") not in OPTIONS:
+                raise JaxconvError(unknown_key(word, (*METHODS, *GGUF_TYPES, *SWITCHES)))
         recipe = _load(options)
         if calib is not None and recipe.needs_text and not recipe.calib:
             options["calib"] = str(calib)

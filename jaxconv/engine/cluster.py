@@ -16,7 +16,7 @@ from jaxconv.engine.plan import Job
 from jaxconv.engine.remote import Seal, as_driver_would, convert_tiles
 from jaxconv.engine.threads import TILE_WEIGHTS, Record
 from jaxconv.engine.tiles import Tile, cut, total_work
-from jaxconv.errors import JaxconvError
+from jaxconv.errors import JaxconvError, install_advice
 from jaxconv.version import __version__
 
 # The weights in a task: enough to outweigh sending it, and few enough to be cheap to lose.
@@ -29,7 +29,7 @@ _WORKERS_A_GPU = 4  # each spends most of its time reading and writing
 def connected(address: str) -> Iterator[None]:
     """A connection that the program has made already is used, and left open."""
     if find_spec("ray") is None:
-        raise JaxconvError("this needs Ray: install jaxconv with its `ray` extra")
+        raise JaxconvError(f"this needs Ray: {install_advice('ray')}")
     if address == "local" or not address or "://" in address:
         raise JaxconvError("`ray` must be the HOST:PORT of a cluster that this host is in, or auto")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxconv.errors import JaxconvError
+from jaxconv.errors import JaxconvError, install_advice
 
 _EXTRAS = {"cpu": None, "gpu": "cuda", "tpu": "tpu"}
 
@@ -22,7 +22,7 @@ def find_devices(kind: str) -> list[Any]:
     try:
         return list(jax.local_devices(backend=kind))
     except RuntimeError:
-        hint = f"; install jaxconv with its `{_EXTRAS[kind]}` extra" if _EXTRAS[kind] else ""
+        hint = f"; {install_advice(extra)}" if (extra := _EXTRAS[kind]) else ""
         raise JaxconvError(f"JAX finds no {kind.upper()}{hint}") from None
 
 

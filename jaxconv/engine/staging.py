@@ -22,7 +22,7 @@ def check_destination(output: Path, files: Collection[str], source: Path, force:
     if source.resolve().is_relative_to(place):
         raise JaxconvError(f"{output} holds the source; choose another output")
     if not place.exists():
-        return
+        return _check_parents(place)
     if not place.is_dir():
         raise JaxconvError(f"{output} is a file, and the output must be a folder")
     if place.is_mount() or Path.cwd().is_relative_to(place):
@@ -34,6 +34,8 @@ def check_destination(output: Path, files: Collection[str], source: Path, force:
             "remove it or choose another output"
         )
     if present and not force:
+        if MANIFEST not in present:
+            raise JaxconvError(f"{output} already exists; pass --force to write beside its files")
         raise JaxconvError(f"{output} already exists; pass --force to replace it")
 
 
@@ -44,7 +46,7 @@ def check_file_destination(
     if output.is_dir():
         raise JaxconvError(f"{output} is a folder, and this format is one file; name the file")
     if not output.exists():
-        return
+        return _check_parents(output)
     if output.samefile(source):
         raise JaxconvError(f"{output} is the source; choose another output")
     if not (output.is_file() and find_manifest(output)):
@@ -54,6 +56,11 @@ def check_file_destination(
         )
     if not force:
         raise JaxconvError(f"{output} already exists; pass --force to replace it")
+
+
+def _check_parents(output: Path) -> None:
+    for parent in filter(Path.is_file, output.parents):
+        raise JaxconvError(f"{parent} is a file, so the output cannot go inside it")
 
 
 @contextmanager

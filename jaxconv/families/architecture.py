@@ -169,6 +169,12 @@ def layer_scope(index: int) -> str:
     return f"layers.{index}."
 
 
+def scoped(module: str, layer: int | None, expert: int | None) -> str:
+    """The model's name for a module of a layer, or of one of its experts."""
+    module = module if expert is None else expert_module(expert, module)
+    return module if layer is None else layer_scope(layer) + module
+
+
 def expert_module(expert: int, module: str) -> str:
     """From the name of a dense MLP's module to that of an expert's."""
     return f"{MLP}.experts.{expert}{module.removeprefix(MLP)}"

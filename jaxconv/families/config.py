@@ -83,6 +83,14 @@ class Config:
     def unread(self) -> dict[str, Any]:
         return {key: value for key, value in self._values.items() if key not in self._read}
 
+    def refuse_misspelt(self) -> None:
+        """A key that is one slip from one that took its default. The model's maker meant that."""
+        absent = sorted(self._read - self._values.keys() - self._aliases.keys())
+        for key, value in self.unread().items():
+            for meant in absent:
+                if value not in (None, self._defaults.get(meant)) and _is_slip(key, meant):
+                    raise self.error(key, f"is not known; did you mean `{meant}`?")
+
     def refuse_unread(self, *harmless: str) -> None:
         for key, value in self.unread().items():
             if key not in harmless and value is not None:
@@ -102,6 +110,16 @@ class Config:
         if not valid(value):
             raise self.error(key, f"must be {wanted}")
         return value
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether they are the same once at most one letter is dropped from each."""
+
+    def shortened(word: str) -> set[str]:
+        return {word[:place] + word[place + 1 :] for place in range(len(word) + 1)}
+
+    typed = typed.strip().lower().replace("-", "_")
+    return abs(len(typed) - len(meant)) < 2 and bool(shortened(typed) & shortened(meant))
 
 
 def _is_number(value: Any) -> bool:

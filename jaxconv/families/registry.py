@@ -96,6 +96,7 @@ def identify(values: Mapping[str, Any]) -> tuple[Family, Architecture]:
             raise config.error(
                 key, f"changes the arithmetic and is not implemented for {model_type}"
             )
+    config.refuse_misspelt()
     return family, architecture
 
 

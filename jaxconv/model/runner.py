@@ -1,6 +1,7 @@
 """Running a model in JAX, a layer at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -63,7 +64,7 @@ class Runner:
 
     def logits(self, tokens: ArrayLike, cache: Cache | None = None) -> NDArray[np.float32]:
         """[batch, tokens, vocabulary] for [batch, tokens], which are added to the cache."""
-        ids = np.asarray(tokens)
+        ids = _batch(tokens)
         return self.run([ids], cache or self.cache(*ids.shape))
 
     def run(self, steps: Iterable[ArrayLike], cache: Cache) -> NDArray[np.float32]:
@@ -95,7 +96,9 @@ class Runner:
         self, prompts: ArrayLike, count: int, *, temperature: float = 1.0, seed: int = 0
     ) -> NDArray[np.int32]:
         """`count` further tokens for each of [batch, tokens]. A temperature of 0 is greedy."""
-        ids = np.asarray(prompts)
+        ids = _batch(prompts)
+        if count < 1 or temperature < 0:
+            raise JaxconvError("`count` must be 1 or more, and `temperature` 0 or more")
         wanted = np.pad(ids, [(0, 0), (0, count)], constant_values=-1)
         return np.concatenate(list(self.fill(wanted, ids.shape[1], temperature, seed)), axis=1)
 
@@ -116,6 +119,8 @@ class Runner:
 
     def _begin(self, ids: NDArray[np.integer], cache: Cache) -> tuple[Array, Step]:
         indices, capacity = cache.length + np.arange(ids.shape[1]), cache.layers[0][0].shape[2]
+        if len(ids) != (batch := len(cache.layers[0][0])):
+            raise JaxconvError(f"the cache is for a batch of {batch}, not {len(ids)}")
         if indices[-1] >= capacity:
             raise JaxconvError(f"the cache has room for only {capacity} tokens")
         rows = embedded(self._model, ids)
@@ -133,6 +138,14 @@ class Runner:
     def _head(self) -> Iterator[Parameters]:
         for rows in row_ranges(self._model.weights[parts.HEAD]):
             yield self._fetch(rows, partial(head_parameters, self._model, *rows, self._dtype))
+
+
+def _batch(tokens: ArrayLike) -> NDArray[np.integer]:
+    with suppress(ValueError):  # sequences of unequal length
+        ids = np.asarray(tokens)
+        if ids.ndim == 2 and ids.size and ids.dtype.kind in "iu":
+            return ids
+    raise JaxconvError("tokens must be integers as [batch, tokens], such as [[1, 2, 3]]")
 
 
 @partial(repeatable, static_argnums=0)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 
 from jaxconv.errors import JaxconvError
 
@@ -22,6 +22,8 @@ def snapshot(repository: str, revision: str | None, patterns: Sequence[str]) -> 
             f"{repository} is neither a folder nor a hub model that you can read; "
             "for a gated or private one, run `hf auth login`"
         ) from None
+    except RevisionNotFoundError:
+        raise JaxconvError(f"{repository} has no branch, tag or commit {revision}") from None
     except Exception as error:  # the hub client passes on those of its HTTP library too
         reason = " ".join(str(error).split())
         raise JaxconvError(f"{repository} is no folder, and the hub failed: {reason}") from None

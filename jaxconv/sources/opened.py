@@ -24,8 +24,8 @@ class CheckpointSource:
         from jaxconv.model.encoders.binding import bind_encoders
 
         def encode(text: str) -> list[int]:
-            from jaxconv.sources.tokenizer.encoding import Encoder  # slow to import
+            from jaxconv.sources.tokenizer.encoding import TextEncoder  # slow to import
 
-            return Encoder(self.tokenizer).encode(text)[len(self.tokenizer.prefix_ids) :]
+            return TextEncoder(self.tokenizer).encode(text)[len(self.tokenizer.prefix_ids) :]
 
         return bind_encoders(self.checkpoint, self.model, self.tokenizer.find, encode)

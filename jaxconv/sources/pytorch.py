@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from jaxconv.errors import JaxconvError
+from jaxconv.errors import JaxconvError, install_advice
 from jaxconv.files import refuse_lfs_pointer
 from jaxconv.model.tensor import Tensor
 from jaxconv.sources.safetensors import check_tensor_count
@@ -16,9 +16,7 @@ def load_pickle(path: Path, *, mmap: bool) -> Any:
     try:
         import torch
     except ImportError:
-        raise JaxconvError(
-            f"{path} needs PyTorch: install jaxconv with its `torch` extra"
-        ) from None
+        raise JaxconvError(f"{path} needs PyTorch: {install_advice('torch')}") from None
 
     try:
         return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)

@@ -7,7 +7,8 @@ from typing import Any
 from jaxconv.errors import JaxconvError
 from jaxconv.sources.gguf import is_gguf
 from jaxconv.targets.ggmf.output import GgmfOutput
-from jaxconv.targets.mnn.reader import MnnFolder, model_folder
+from jaxconv.targets.mnn.names import model_folder
+from jaxconv.targets.mnn.reader import MnnFolder
 from jaxconv.targets.onnx.names import GENAI_FILE, GRAPH_FILE
 from jaxconv.targets.output import Output, Runnable
 
@@ -39,6 +40,8 @@ def open_output(path: str | Path) -> Output | None:
 
 def open_runnable(path: str | Path) -> Runnable:
     output = open_output(path)
+    if not Path(path).expanduser().exists():
+        raise JaxconvError(f"{path} is missing")
     if output is None:
         raise JaxconvError(f"{path} is not a converted model; `jaxconv convert` makes one")
     if not isinstance(output, Runnable):

@@ -12,10 +12,15 @@ from jaxconv.recipe import Recipe, Settings
 from jaxconv.scheme import Scheme
 
 
-def specific_settings(model: Modules, recipe: Recipe) -> dict[str, Settings]:
-    """For each matrix, what the recipe says of it beyond the general options."""
+def specific_settings(
+    model: Modules, recipe: Recipe, stored_as: Mapping[str, str] | None = None
+) -> dict[str, Settings]:
+    """For each matrix, what the recipe says of it beyond the general options.
+
+    `stored_as` is for a format that has names of its own, which rules may then use too.
+    """
     names = {
-        module: _names(model, module)
+        module: (*_names(model, module), (stored_as or {}).get(module, module))
         for module, tensor in model.weights.items()
         if len(tensor.shape) == 2
     }
@@ -52,6 +57,16 @@ def overflow(tensor: Tensor, scheme: Scheme, advice: str = "") -> JaxconvError:
     problem = "has a weight" if scheme.is_float else "needs a scale"
     message = f"tensor {tensor.name} {problem} too large for {scheme.float_type}"
     return JaxconvError(f"{message}; {advice}" if advice else message)
+
+
+def with_source_scales(
+    tensor: Tensor, scheme: Scheme, settings: Settings, notes: list[str]
+) -> Scheme:
+    """For a module that keeps its codes."""
+    assert tensor.scheme
+    if (settings.scale_bits or 32) < tensor.scheme.scale_bits:
+        notes.append("the source's scales are rounded to fp16, as asked")
+    return replace(scheme, scale_bits=settings.scale_bits or tensor.scheme.scale_bits)
 
 
 def with_scales_widened(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from jaxconv.engine.plan import Plan
@@ -27,6 +28,14 @@ class Target:
     """The source's model is as it will be stored. The manifest is for a file that holds its own."""
     is_file: bool = False
     """Whether the output is the plan's entry alone."""
+
+    def check_name(self, output: str | Path) -> None:
+        """A name can show that another kind of output was meant."""
+        meant = Path(output).suffix.lower().removeprefix(".")
+        if meant in ("gguf", "onnx") and meant != self.name:
+            raise JaxconvError(f"{output} would hold {self.name}; add --to {meant}, or rename it")
+        if self.is_file and str(output).endswith("/"):
+            raise JaxconvError(f"{output} is a folder, and this format is one file; name the file")
 
     def refuse_other_options(self, recipe: Recipe) -> None:
         for option in recipe.document().keys() - {*self.options, "text_only"}:

@@ -11,7 +11,6 @@ TOKENIZER_FILE, SETTINGS_FILE = "tokenizer.json", "tokenizer_config.json"
 
 
 def tokenizer_documents(source: CheckpointSource) -> dict[str, Callable[[], bytes]]:
-    source.tokenizer.check_fits(source.model.architecture.vocabulary)
     return {
         TOKENIZER_FILE: partial(_vocabulary, source),
         SETTINGS_FILE: partial(_settings, source.tokenizer),

@@ -38,8 +38,8 @@ def _random_inputs(encoder: Encoder) -> dict[str, np.ndarray]:
     random, inputs = np.random.default_rng(0), {}
     for each in encoder.inputs:
         shape = [encoder.trial_length if length < 0 else length for length in each.shape]
-        if each.below:
-            inputs[each.name] = random.integers(each.below, size=shape, dtype=np.int32)
+        if each.integer_limit:
+            inputs[each.name] = random.integers(each.integer_limit, size=shape, dtype=np.int32)
         else:
             inputs[each.name] = random.uniform(-1, 1, shape).astype(np.float32)
     return inputs

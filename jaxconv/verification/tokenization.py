@@ -2,13 +2,12 @@
 
 import unicodedata
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from jaxconv.reports import Check
+from jaxconv.reports import Check, counted
 from jaxconv.sources.tokenizer import Tokenizer
-from jaxconv.sources.tokenizer.chat_template import TemplateFailure, render
-from jaxconv.sources.tokenizer.reference import PROBE_CHATS, PROBE_TEXTS, Reference
+from jaxconv.sources.tokenizer.probes import PROBE_TEXTS, probe_prompts
+from jaxconv.sources.tokenizer.reference import Reference
 from jaxconv.targets.mnn.reader import MnnFolder
 from jaxconv.targets.output import Answers, Questions, Runnable, RuntimeFailure
 
@@ -22,12 +21,8 @@ def check_tokenization(
     approximate: bool,
 ) -> Check:
     """An `approximate` tokenizer format is known to split some text differently."""
-    chats, prompts = [], []
-    for chat in PROBE_CHATS if tokenizer.chat_template else ():
-        with suppress(TemplateFailure):  # some templates take no system message
-            prompts.append(render(str(tokenizer.chat_template), chat, tokenizer.named_tokens))
-            chats.append(chat)
-    stop_ids = [token for token in tokenizer.stop_ids if token < rows]
+    probes, stop_ids = list(probe_prompts(tokenizer)), tokenizer.stops_within(rows)
+    chats, prompts = [chat for chat, _ in probes], [prompt for _, prompt in probes]
     texts = list(PROBE_TEXTS)
     if output.format != "mnn":
         # Other runtimes do not normalize, and start a raw text in their own way. Those are excused
@@ -61,7 +56,7 @@ def check_tokenization(
         ids = f"tokenizer.txt splits {len(differing)} of {len(PROBE_TEXTS)} texts differently"
     else:
         ids = f"so do the ids of {len(PROBE_TEXTS)} texts"
-    counts = f"{len(answers.prompts)} chat prompts and {len(answers.stops)} stop tokens"
+    counts = f"{counted(answers.prompts, 'chat prompt')} and {counted(answers.stops, 'stop token')}"
     return Check(True, f"{counts} match; {ids}")
 
 

@@ -162,3 +162,13 @@ def test_a_file_that_holds_no_jobs(tmp_path, text, cause):
     (tmp_path / "jobs.toml").write_text(text)
     with pytest.raises(JaxconvError, match=cause):
         jaxconv.batch(tmp_path / "jobs.toml")
+
+
+def test_it_does_not_matter_where_a_batch_is_started(file, source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert statuses("jobs/jobs.toml") == ["converted"] * 3
+    monkeypatch.chdir(file.parent / "out")
+    assert statuses("../jobs.toml") == ["up to date"] * 3
+    (source / "config.json").touch()
+    error = jaxconv.batch("../jobs.toml").jobs[0].error
+    assert f"is out of date: {source / 'config.json'} has changed" in error

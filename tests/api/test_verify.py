@@ -204,3 +204,16 @@ def test_a_source_that_has_moved_and_a_text_of_ones_own(tiny, tmp_path):
         jaxconv.verify(tmp_path / "other", source=tiny.folder, text=text)
     text.write_text("one two three " * 2000)
     assert jaxconv.verify(tmp_path / "other", source=tiny.folder, text=text).loss.tokens == 1023
+
+
+def test_what_it_was_made_from_is_found_from_any_folder(llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    llama.copy("model"), llama.copy("words"), Tuned.build(llama.model, tmp_path / "tuned")
+    jaxconv.convert("model", "made/it", tokenizer="words", lora="tuned")
+    jaxconv.convert("model", "made/model", bits=8)  # which is not the source
+    monkeypatch.chdir("made")
+    assert jaxconv.verify("it").passed
+    (tmp_path / "tuned").rename(tmp_path / "moved")
+    with pytest.raises(JaxconvError, match="the adapter, tuned, is not there; give it with --lora"):
+        jaxconv.verify("it")
+    assert run(["verify", "it", "--lora", "../moved"]) == 0

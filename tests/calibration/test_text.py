@@ -37,6 +37,13 @@ def library(llama):
         ("d.JSONL", "\ufeff\n" + json.dumps(PROSE)),
         ("e.jsonl", json.dumps({"messages": CHAT})),
         ("f.ndjson", json.dumps(CHAT)),
+        ("g.json", json.dumps([{"text": PROSE}], indent=2)),
+        ("h.json", json.dumps([{"messages": CHAT}])),
+        ("i.json", json.dumps({"messages": CHAT}, indent=4)),
+        (
+            "j.jsonl",
+            json.dumps([m | {"content": [{"type": "text", "text": m["content"]}]} for m in CHAT]),
+        ),
     ],
     ids=lambda value: value if len(value) < 10 else "",
 )
@@ -53,6 +60,9 @@ def test_files_give_the_librarys_tokens(opened, library, tmp_path, name, data):
     [
         ("", "has 0 tokens"),
         ('{"text": "a"}\n\n{"text": "b",}', "line 3 is not a JSON record"),
+        ('[\n{"text": "a"},\n\n{"text": b}]', "line 1 is not a JSON record: .* at line 4"),
+        ('[{"text": "a"}, {"txet": "b"}]', 'record 2: a record needs "text"'),
+        ('[{"role": "user", "content": [{"type": "image"}]}]', 'parts of the type "text"'),
         ('{"prompt": "a"}', 'line 1: a record needs "text"'),
         ('{"messages": [{"from": "human", "value": "a"}]}', '"role" and "content"'),
         ('{"text": "\\ud800"}', "line 1 is not a JSON record"),
@@ -96,3 +106,16 @@ def test_llmexports_flags(llama, tmp_path, out, method):
     jaxconv.convert(llama.folder, tmp_path / "other", method="awq")
     weights = [contents(f)["llm.mnn.weight"] for f in (out, tmp_path / "same", tmp_path / "other")]
     assert weights[0] == weights[1] != weights[2]
+
+
+def test_a_saved_recipe_repeats_a_run_that_had_a_text(llama, tmp_path, out):
+    (tmp_path / "text.txt").write_text(PROSE)
+    jaxconv.convert(llama.folder, out, target_bpw=5, calib=tmp_path / "text.txt")
+    again = jaxconv.convert(llama.folder, tmp_path / "again", recipe=out / "recipe.toml")
+    assert contents(again.output)["llm.mnn.weight"] == contents(out)["llm.mnn.weight"]
+    assert not again.notes
+
+
+def test_a_recipes_text_is_noted_when_nothing_uses_it(llama, out):
+    result = jaxconv.convert(llama.folder, out, recipe={"calib": "text.txt"}, dry_run=True)
+    assert result.notes == ["the recipe's `calib` is not used: rtn needs no text"]

@@ -41,7 +41,7 @@ def test_each_row_is_what_its_command_gives_in_mnn(llama, text, tmp_path, monkey
     assert list(tmp_path.iterdir()) == [text]
 
     opened = open_source(llama.folder, None, ())
-    tokens = windows(opened.model, opened.tokenizer, text)
+    tokens = windows(opened.tokenizer, text)
     source = llama.model(torch.tensor(tokens).long()).logits[:, :-1].log_softmax(-1)
     for result in results:
         assert run([*shlex.split(result.command)[1:], "--force"]) == 0

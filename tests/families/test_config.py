@@ -64,3 +64,14 @@ def test_every_spelling_of_rope_gives_the_same(spelling):
 def test_a_value_that_would_be_dropped_or_misread_is_named(changes, message):
     with pytest.raises(JaxconvError, match=message):
         identify(LLAMA | changes)
+
+
+@pytest.mark.parametrize(
+    "key", ["rope_thetha", "rope_teta", "rope-theta", "Rope_Theta", "rope_thtea"]
+)
+def test_a_misspelt_key_does_not_leave_the_default_in_force(key):
+    with pytest.raises(
+        JaxconvError, match=f"`{key}` = 500 is not known; did you mean `rope_theta`"
+    ):
+        architecture(LLAMA | {key: 500})
+    assert architecture(LLAMA | {key: 500, "rope_theta": 7}).layers[0].attention.rope.base == 7

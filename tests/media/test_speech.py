@@ -107,3 +107,8 @@ def test_what_speech_cannot_do_without(omni, tmp_path):
     (source / "spk_dict.pt").unlink()
     with pytest.raises(jaxconv.JaxconvError, match=r"spk_dict\.pt is missing"):
         jaxconv.convert(source, tmp_path / "out")
+
+
+def test_requantizing_leaves_the_talker_an_embedding_that_it_can_read(omni, out):
+    with pytest.raises(jaxconv.JaxconvError, match="talker needs a 16-bit embedding"):
+        jaxconv.convert(omni[2], out, bits=4, embed_bits=4)

@@ -1,16 +1,17 @@
 """Whether an output is what its order would write now: made that way, after its inputs changed."""
 
-import glob
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from jaxconv.api.order import Order
 from jaxconv.api.source import FolderSource, origin_of
 from jaxconv.errors import JaxconvError
 from jaxconv.manifest import MANIFEST
+from jaxconv.sources.gguf import parts_pattern
 from jaxconv.sources.opened import CheckpointSource
+from jaxconv.sources.places import find_recorded
 from jaxconv.targets.mnn.lora.files import graph_file
+from jaxconv.targets.output import Output
 from jaxconv.targets.outputs import open_output
 
 _READ = (".safetensors", ".bin", ".json", ".jinja", ".model", ".tiktoken", ".txt", ".mnn", ".mtok")
@@ -26,31 +27,47 @@ def input_places(order: Order, source: CheckpointSource | FolderSource) -> list[
 def is_up_to_date(
     order: Order, source: CheckpointSource | FolderSource, outputs: Collection[Path]
 ) -> bool:
-    """`outputs` are all those of the batch. They may lie among its inputs, and are none."""
+    """`outputs` are all those of the batch. They may lie among its inputs, and are none.
+
+    Raises, with the reason, for an output that is out of date and may not be replaced.
+    """
     try:
         output = open_output(order.output)
-        if not output or not (made := output.manifest):
+        if not output or not output.manifest:
             return False
         output.tensors()  # which finds a file that is cut off
     except (JaxconvError, OSError):
         return False
-    split = [request.record(graph_file(request.name)) for request in order.split]
+    reason = next(_changes(order, source, output, outputs), None)
+    if reason and not (order.force or order.only_adds_adapters):
+        raise JaxconvError(f"{order.output} is out of date: {reason}; pass --force to replace it")
+    return not reason
+
+
+def _changes(
+    order: Order, source: CheckpointSource | FolderSource, output: Output, outputs: Collection[Path]
+) -> Iterator[str]:
+    made, split = output.manifest or {}, [r.record(graph_file(r.name)) for r in order.split]
     wanted = order.manifest(origin_of(source)[1], order.recipe, split=split)
-    if any(made.get(key) != wanted.get(key) for key in _SAME) or _asked(made) != _asked(wanted):
-        return False
-    if output.path.is_dir() and not all((output.path / name).exists() for name in made["files"]):
-        return False
+    for key in (key for key in _SAME if made.get(key) != wanted.get(key)):
+        yield f"its {key.replace('_', ' ')} is {made.get(key)}"
+    if _asked(made, lambda name: find_recorded(name, output.path)) != _asked(wanted, _if_there):
+        yield "it was made from another source, or with other options"
+    for name in made["files"] if output.path.is_dir() else ():
+        if not (output.path / name).exists():
+            yield f"{name} is missing"
     written = (output.path / MANIFEST if output.path.is_dir() else output.path).stat().st_mtime_ns
-    files = (file for place in input_places(order, source) for file in _files(place))
-    # The change time, since a file that is moved or copied in can keep an old modification time.
-    return all(f.stat().st_ctime_ns < written for f in files if f.resolve() not in outputs)
+    for file in (file for place in input_places(order, source) for file in _files(place)):
+        # The change time, since a file that is moved or copied in can keep its modification time.
+        if file.resolve() not in outputs and file.stat().st_ctime_ns >= written:
+            yield f"{file} has changed"
 
 
-def _asked(manifest: dict[str, object]) -> object:
+def _asked(manifest: dict[str, object], find: Callable[[str], Path | None]) -> object:
     """With paths as they resolve, so that it does not matter where the batch was started."""
 
     def place(name: object) -> object:
-        return Path(name).resolve() if isinstance(name, str) and Path(name).exists() else name
+        return path.resolve() if isinstance(name, str) and (path := find(name)) else name
 
     recipe, adapters = manifest.get("asked", manifest["recipe"]), manifest.get("adapters", [])
     assert isinstance(recipe, dict) and isinstance(adapters, list)
@@ -61,8 +78,11 @@ def _asked(manifest: dict[str, object]) -> object:
     )
 
 
+def _if_there(name: str) -> Path | None:
+    return path if (path := Path(name).expanduser()).exists() else None
+
+
 def _files(place: Path) -> Iterator[Path]:
     if place.is_dir():
         return (path for path in place.iterdir() if path.name.endswith((*_READ, ".weight", ".pt")))
-    stem = re.sub(r"-\d{5}-of-\d{5}\.gguf$", "", place.name)
-    return iter([place, *place.parent.glob(f"{glob.escape(stem)}-?????-of-?????.gguf")])
+    return place.parent.glob(parts_pattern(place.name))

@@ -1,11 +1,10 @@
 """A batch file: `[[job]]` tables, each with a source, an output and options of `convert`."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxconv.errors import JaxconvError
+from jaxconv.errors import JaxconvError, unknown_key
 from jaxconv.files import read_toml
 from jaxconv.recipe import OPTIONS
 
@@ -43,11 +42,10 @@ def job_arguments(table: Table, folder: Path) -> dict[str, Any]:
     """For `convert`. The options that a recipe can hold are checked when it is loaded."""
     arguments, known = {}, [*_KINDS, *OPTIONS]
     for spelling, value in table.items():
-        if (key := spelling.replace("-", "_")) not in known:
-            close = difflib.get_close_matches(key, known, n=1)
-            hint = "; rules go under [[job.recipe.rule]]" if key == "rule" else ""
-            hint = hint or "".join(f"; did you mean `{name}`?" for name in close)
-            raise JaxconvError(f"unknown key `{spelling}`{hint}")
+        if (key := spelling.replace("-", "_")) == "rule":
+            raise JaxconvError("unknown key `rule`; rules go under [[job.recipe.rule]]")
+        if key not in known:
+            raise JaxconvError(unknown_key(spelling, known))
         if key in _KINDS and (not isinstance(value, _KINDS[key][0]) or value == ""):
             raise JaxconvError(f"`{spelling}` must be {_KINDS[key][1]}, not {value!r}")
         arguments[key] = value
@@ -56,6 +54,9 @@ def job_arguments(table: Table, folder: Path) -> dict[str, Any]:
     for key in arguments.keys() & {"output", "recipe", "calib"}:
         if isinstance(arguments[key], str | Path):
             arguments[key] = folder / Path(arguments[key]).expanduser()
+    if isinstance(recipe := arguments.get("recipe"), dict) and isinstance(recipe.get("calib"), str):
+        beside = folder / recipe["calib"]
+        arguments["recipe"] = recipe | {"calib": beside if beside.exists() else recipe["calib"]}
     for key in arguments.keys() & {"source", "tokenizer", "lora"}:
         arguments[key] = _located(arguments[key], folder)
     return arguments

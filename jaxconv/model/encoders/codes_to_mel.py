@@ -24,7 +24,7 @@ def encoders(context: Context, *path: str) -> list[Encoder]:
     given = (
         Input("cond", (1, -1, BINS)),
         Input("spk", (1, network.speaker)),
-        Input("code", (1, -1), below=network.codes),
+        Input("code", (1, -1), integer_limit=network.codes),
     )
     prepared = (
         Input("code_embeds", (2, -1, network.condition)),

@@ -31,7 +31,7 @@ def whole_picture(size: int, hidden: int, encode: Callable[[EncoderOps, Array], 
         tiles = strips.transpose(0, 4, 2, 1, 5, 3).reshape(-1, 3, size, size)
         return [encode(ops, tiles).reshape(-1, 1, hidden)]
 
-    return Encoder("visual", [Input("picture", (1, 3, -1, -1))], forward, size)
+    return Encoder("visual", [Input("picture", (1, 3, -1, -1), is_picture=True)], forward, size)
 
 
 def embed_patches(

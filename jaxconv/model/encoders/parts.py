@@ -20,8 +20,10 @@ class Input:
     name: str
     shape: tuple[int, ...]
     """-1 stands for any length."""
-    below: int | None = None
+    integer_limit: int | None = None
     """It holds integers if this is set. A check draws them from under it."""
+    is_picture: bool = False
+    """Whether it is a whole picture, which a runtime may lay out in its own way."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ BLOCKS = "visual.blocks"
 _KERNEL = (3, 2, PATCH, PATCH)
 _INPUTS = (
     Input("patches", (-1, int(np.prod(_KERNEL)))),
-    Input("position_ids", (2, -1), below=16),
+    Input("position_ids", (2, -1), integer_limit=16),
     Input("attention_mask", (1, -1, -1)),
 )
 

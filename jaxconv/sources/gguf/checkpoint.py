@@ -1,5 +1,6 @@
 """A GGUF file, or the parts of a split one, as a checkpoint."""
 
+import glob
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +40,12 @@ def is_gguf_source(path: Path) -> bool:
         return False
     metadata = read_header(path).metadata
     return "split.no" in metadata or str(metadata.get("general.architecture")) in DIALECTS
+
+
+def parts_pattern(name: str) -> str:
+    """A glob for the file, and for its other parts if it is one of several."""
+    match = _PART.fullmatch(name)
+    return f"{glob.escape(match[1])}-?????-of-?????.gguf" if match else glob.escape(name)
 
 
 def read_gguf(path: Path) -> Checkpoint:

@@ -10,7 +10,6 @@ from jaxconv.errors import JaxconvError
 from jaxconv.manifest import MANIFEST
 from jaxconv.sources.lora.adapter import Adapter
 from jaxconv.sources.lora.locate import open_adapter
-from jaxconv.sources.places import pinned
 
 Place = str | Path
 Lora = Place | Sequence[Place] | Mapping[str, Place] | None
@@ -39,16 +38,15 @@ def open_requests(lora: Lora, scale: float | None) -> list[Request]:
     ]
 
 
-def recorded_adapters(manifest: Mapping[str, Any]) -> list[Adapter]:
-    """Those that were merged into an output."""
+def recorded_adapters(manifest: Mapping[str, Any]) -> list[tuple[str, str | None, float]]:
+    """The source, revision and scale of those that were merged into an output."""
     adapters = []
     for record in manifest.get("adapters", []):
         match record:
             case {"file": str()}:
                 pass
             case {"source": str(source), "revision": revision, "scale": int() | float() as scale}:
-                place = pinned(source, revision) if revision else Path(source)
-                adapters.append(open_adapter(place, scale))
+                adapters.append((source, revision, float(scale)))
             case _:
                 raise JaxconvError(f"{MANIFEST} is damaged: an adapter lacks its source or scale")
     return adapters

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxconv.errors import JaxconvError
+from jaxconv.families.chat_formats import ChatFormat
 from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.sources.lora.adapter import Adapter
 from jaxconv.sources.lora.base import Base
@@ -12,12 +13,16 @@ from jaxconv.sources.tokenizer.load import find_vocabulary
 
 
 def merged_tokenizer(
-    own: Tokenizer, checkpoint: Checkpoint, adapters: Sequence[Adapter]
+    own: Tokenizer, checkpoint: Checkpoint, adapters: Sequence[Adapter], chat: ChatFormat | None
 ) -> Tokenizer:
     """That of the last adapter with both a tokenizer and an embedding or head, or else `own`."""
     for adapter in reversed(adapters):
         if _has_tokenizer(adapter) and _has_token_rows(adapter, Base(checkpoint)):
-            theirs = load_tokenizer(adapter.folder, checkpoint.config)
+            theirs = load_tokenizer(
+                adapter.folder,
+                checkpoint.config,
+                chat=chat if chat and own.chat_template == chat.template else None,
+            )
             return replace(
                 theirs,
                 chat_template=theirs.chat_template or own.chat_template,

@@ -1,5 +1,6 @@
 """Any source's tokenizer in the `tokenizers` library, to encode text or to be saved."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,11 +13,10 @@ from jaxconv.sources.tokenizer import model as steps
 from jaxconv.sources.tokenizer.model import SPACE_SYMBOL, AddedToken, Tokenizer
 
 
-class Encoder:
+class TextEncoder:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._library = _library(tokenizer)
-        self._ids = add_tokens(self._library, tokenizer.added)
+        self._library, self._ids = _library(tokenizer)
 
     def encode(self, text: str) -> list[int]:
         """With the tokenizer's prefix once, whether or not a template has spelled it out."""
@@ -45,13 +45,7 @@ def as_json(tokenizer: Tokenizer) -> str:
     if respelled := [index for index in texts if tokens[index] != tokenizer.tokens[index]]:
         merges = merges[~np.isin(merges[:, :3], respelled).any(1)]
     tokenizer = replace(tokenizer, tokens=tokens, merges=merges)
-    if (first := steps.Prepend(SPACE_SYMBOL, first_only=True)) in tokenizer.normalizers:
-        others = tuple(step for step in tokenizer.normalizers if step != first)
-        tokenizer = replace(
-            tokenizer, normalizers=others, pre_tokenizers=(steps.Metaspace("first"),)
-        )
-    library = _library(tokenizer)
-    add_tokens(library, tokenizer.added)
+    library, _ = _library(tokenizer)
     library.decoder = decoders.ByteLevel() if tokenizer.byte_level else _piece_decoder(tokenizer)
     before, after = (
         [tokens[n] for n in ids] for ids in (tokenizer.prefix_ids, tokenizer.suffix_ids)
@@ -74,13 +68,28 @@ def _piece_decoder(tokenizer: Tokenizer) -> Any:
     return decoders.Sequence(joined + [decoders.Strip(" ", 1, 0)] * prepends)
 
 
-def _library(tokenizer: Tokenizer) -> Any:
+def _in_its_steps(tokenizer: Tokenizer) -> Tokenizer:
+    """Restates what SentencePiece does and the library has no step for."""
+    if (first := steps.Prepend(SPACE_SYMBOL, first_only=True)) in tokenizer.normalizers:
+        others = tuple(step for step in tokenizer.normalizers if step != first)
+        tokenizer = replace(
+            tokenizer, normalizers=others, pre_tokenizers=(steps.Metaspace("first"),)
+        )
+    if tokenizer.algorithm == "bpe":  # no merge leads to these
+        pieces = (replace(t, special=False, normalized=True) for t in tokenizer.user_defined)
+        tokenizer = replace(tokenizer, added=(*tokenizer.added, *pieces))
+    return tokenizer
+
+
+def _library(tokenizer: Tokenizer) -> tuple[Any, dict[int, int]]:
+    """With what `add_tokens` gives."""
+    pieces, tokenizer = tokenizer.user_defined, _in_its_steps(tokenizer)
     library = tokenizers.Tokenizer(_model(tokenizer))
-    if own := list(_normalizers(tokenizer)):
+    if own := list(_normalizers(tokenizer, pieces if tokenizer.algorithm == "bpe" else ())):
         library.normalizer = normalizers.Sequence(own)
     if own := list(_pre_tokenizers(tokenizer)):
         library.pre_tokenizer = pre_tokenizers.Sequence(own)
-    return library
+    return library, add_tokens(library, tokenizer.added)
 
 
 def _model(tokenizer: Tokenizer) -> Any:
@@ -98,13 +107,16 @@ def _model(tokenizer: Tokenizer) -> Any:
     )
 
 
-def _normalizers(tokenizer: Tokenizer) -> Iterator[Any]:
+def _normalizers(tokenizer: Tokenizer, pieces: Sequence[AddedToken]) -> Iterator[Any]:
     for step in tokenizer.normalizers:
         match step:
             case steps.Replace(old, new):
                 yield normalizers.Replace(old, new)
             case steps.Prepend(text):
                 yield normalizers.Prepend(text)
+                if pieces:  # it normalizes what it looks for too, and they must stay as they are
+                    choices = "|".join(re.escape(piece.text) for piece in pieces)
+                    yield normalizers.Replace(Regex(rf"\A{text}(?=(?:{choices})\z)"), "")
             case steps.UnicodeForm(form):
                 yield getattr(normalizers, form)()
             case steps.SqueezeSpaces():

@@ -142,6 +142,25 @@ class Tokenizer:
         tokens = (token for token in self.added if token.id in self.prefix_ids)
         return any(token.rstrip or (token.normalized and prepends) for token in tokens)
 
+    @property
+    def user_defined(self) -> list[AddedToken]:
+        """SentencePiece's own pieces that are cut out whole, from the normalized text."""
+        added = {token.id for token in self.added}
+        return [
+            AddedToken(index, self.tokens[index])
+            for index, kind in enumerate(self.kinds)
+            if kind is PieceKind.USER_DEFINED and index not in added
+        ]
+
+    def stops_within(self, rows: int) -> list[int]:
+        """Configs name ids that the model can never give."""
+        return [index for index in self.stop_ids if index < rows]
+
+    def suffix_notes(self, runtime: str) -> list[str]:
+        suffix = "".join(self.tokens[index] for index in self.suffix_ids)
+        note = f"{runtime} does not append {suffix} to raw text; only a chat template can"
+        return [note] if suffix else []
+
     def without_image_tokens(self, rows: int) -> "Tokenizer":
         """Llama 3.2 and Gemma 3 number these past the last row that a text model has."""
         if not self.tokens[rows:] or not set(self.tokens[rows:]) <= _IMAGE_TOKENS:

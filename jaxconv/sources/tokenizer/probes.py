@@ -1,5 +1,11 @@
 """Texts and conversations on which a converted tokenizer must agree with its source."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
+from jaxconv.sources.tokenizer.chat_template import Messages, TemplateFailure, render
+from jaxconv.sources.tokenizer.model import Tokenizer
+
 PROBE_TEXTS = (
     "The quick brown fox. The end, isn't it? I'LL say we've WON'T.",
     " leading space, trailing space ",
@@ -30,3 +36,10 @@ _HISTORY = (
 )
 
 PROBE_CHATS = ([_QUESTION], [_SYSTEM, _QUESTION], [*_HISTORY], [_SYSTEM, *_HISTORY])
+
+
+def probe_prompts(tokenizer: Tokenizer) -> Iterator[tuple[Messages, str]]:
+    """The conversations that its template takes, each with its prompt."""
+    for chat in PROBE_CHATS if tokenizer.chat_template else ():
+        with suppress(TemplateFailure):  # some take no system message
+            yield chat, render(str(tokenizer.chat_template), chat, tokenizer.named_tokens)

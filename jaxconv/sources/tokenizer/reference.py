@@ -19,13 +19,11 @@ from jaxconv.sources.tokenizer.chatglm import WHITESPACE_PIECES, image_token_cou
 from jaxconv.sources.tokenizer.load import find_vocabulary, load_tokenizer
 from jaxconv.sources.tokenizer.malformed import reading
 from jaxconv.sources.tokenizer.model import Tokenizer
-from jaxconv.sources.tokenizer.probes import PROBE_CHATS, PROBE_TEXTS
+from jaxconv.sources.tokenizer.probes import probe_prompts
 from jaxconv.sources.tokenizer.sentencepiece_file import read_proto
 from jaxconv.sources.tokenizer.settings import Settings, read_tokenizer_settings
 from jaxconv.sources.tokenizer.tiktoken_file import QWEN_PATTERN, read_ranked_bytes
 from jaxconv.sources.tokenizer.vocab_merges import as_document
-
-__all__ = ["PROBE_CHATS", "PROBE_TEXTS", "Reference"]
 
 _Encoder = Callable[[str], list[int]]
 
@@ -47,11 +45,10 @@ class Reference:
         with reading(path):
             self._encode = library[path.suffix](path, settings, tokenizer)
         # A runtime has one encoder for text and prompts, so the template decides about BOS.
-        prompts = filter(None, map(self.chat_prompt, PROBE_CHATS))
         prefixed = all(
             prompt.startswith(tokenizer.prefix_text)
             and not (tokenizer.prefix_binds_text or in_pieces)
-            for prompt in prompts
+            for _, prompt in probe_prompts(tokenizer)
         )
         self.prefix_ids = list(tokenizer.prefix_ids) if prefixed else []
         self.prefix_text = tokenizer.prefix_text if prefixed else ""

@@ -117,7 +117,6 @@ def _tensors(source: CheckpointSource) -> Iterator[tuple[str, str, Tensor]]:
 
 def _token_bytes(tokenizer: Tokenizer, rows: int) -> list[bytes]:
     """A token may hold part of a character, so none passes through text."""
-    tokenizer.check_fits(rows)
     if not tokenizer.byte_level:
         raise JaxconvError("ggmf holds only a byte-level tokenizer, such as GPT-NeoX's own")
     tokens = [*map(unspell, tokenizer.tokens), *[b""] * (rows - tokenizer.size)]

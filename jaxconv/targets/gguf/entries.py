@@ -11,6 +11,7 @@ from jaxconv.families.architecture import EMBEDDING, FINAL_NORM, HEAD, Attention
 from jaxconv.model.model import Model, Order
 from jaxconv.targets.gguf.graphs import Graph
 
+_STACKED = "_exps"
 _EXPERT = re.compile(r"\.experts\.\d+")
 
 
@@ -34,6 +35,11 @@ class Entry:
         return self.name.rpartition(".")[2]
 
     @property
+    def is_stacked(self) -> bool:
+        """Whether its parts are experts, along an axis of their own."""
+        return self.name.endswith(_STACKED)
+
+    @property
     def modules(self) -> list[str]:
         return [part.module for part in self.parts]
 
@@ -48,7 +54,7 @@ def gather(model: Model, graph: Graph, shared: bool) -> Iterator[Entry]:
             turned = graph.paired_rotation and plain in (parts.QUERY, parts.KEY)
             order = _in_pairs(module.shape[0], layer.attention) if turned else None
             part = Part(parts.layer_scope(index) + module.name, order)
-            groups.setdefault(graph.names[plain] + "_exps" * stacked, []).append(part)
+            groups.setdefault(graph.names[plain] + _STACKED * stacked, []).append(part)
         yield from (Entry(f"blk.{index}.{name}", tuple(own), index) for name, own in groups.items())
     yield Entry("output_norm", (Part(FINAL_NORM),))
     if not shared:

@@ -18,7 +18,7 @@ from jaxconv.targets.gguf.entries import Entry, gather
 from jaxconv.targets.gguf.graphs import RUNTIME, choose_graph
 from jaxconv.targets.gguf.plan import MANIFEST_KEY
 from jaxconv.targets.gguf.server import Server, require_server
-from jaxconv.targets.gguf.settings import graph_settings
+from jaxconv.targets.gguf.settings import TRAINED_LENGTH, graph_settings
 from jaxconv.targets.gguf.types import NUMBERS, SCHEMES
 from jaxconv.targets.output import Answers, Questions, Runnable, Stored
 
@@ -104,9 +104,7 @@ class GgufOutput(Runnable):
     def _server(self, context: int | None, *, greedy: bool = True) -> Server:
         templated = "tokenizer.chat_template" in self.header.metadata
         # llama.cpp picks LongRoPE's factors by the room that it has, not by the text's length.
-        trained = self.header.metadata.get(
-            f"{self.architecture}.rope.scaling.original_context_length"
-        )
+        trained = self.header.metadata.get(f"{self.architecture}.{TRAINED_LENGTH}")
         usual = min(limit for limit in (self.context, trained, 8192) if limit)
         return Server(self.path, context or usual, templated=templated, greedy=greedy)
 

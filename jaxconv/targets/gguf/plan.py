@@ -52,9 +52,7 @@ class _Data:
             tensor, encoder = encoding(tensor, scheme, schemes.method(part.module))
             self.jobs.append(Job(part.module, tensor, encoder, ((_FILE, end),)))
             end, rows = end + encoder.sizes(tensor.size)[0], rows + tensor.rows
-        shape = (
-            (len(entry.parts), *tensor.shape) if "_exps" in entry.kind else (rows, tensor.columns)
-        )
+        shape = (len(entry.parts), *tensor.shape) if entry.is_stacked else (rows, tensor.columns)
         self._claim(f"{entry.name}.weight", shape, NAMES[scheme], end - self.size)
 
     def add_vector(self, name: str, length: int, render: Callable[[], bytes]) -> None:

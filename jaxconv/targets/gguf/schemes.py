@@ -25,11 +25,10 @@ def asked_mix(recipe: Recipe) -> str | None:
 
 
 def choose_schemes(model: Model, recipe: Recipe, widened: Collection[str]) -> Schemes:
-    graph, specific, asked = (
-        choose_graph(model),
-        specific_settings(model, recipe),
-        asked_mix(recipe),
-    )
+    graph, asked = choose_graph(model), asked_mix(recipe)
+    entries = gather(model, graph, shared=False) if recipe.rules else ()
+    stored_as = {module: f"{entry.name}.weight" for entry in entries for module in entry.modules}
+    specific = specific_settings(model, recipe, stored_as)
     if any(rule.settings != Settings(rule.settings.bits) for rule in recipe.rules):
         raise JaxconvError("for gguf a rule sets only `bits`; the type decides the rest")
     apart = recipe.separate_embed or specific[EMBEDDING].bits not in (None, specific[HEAD].bits)
@@ -62,7 +61,8 @@ def choose_schemes(model: Model, recipe: Recipe, widened: Collection[str]) -> Sc
             ):
                 kept.append(module)
     notes = describe(model, matrices, kept) + [
-        f"{count} tensors are {name}: {wanted} needs rows in multiples of {block_length(wanted)}"
+        f"{name} stands in for {wanted} in {count} of the tensors: "
+        f"that needs rows in multiples of {block_length(wanted)}"
         for (wanted, name), count in unfit.items()
         if name != wanted
     ]

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from jaxconv.families.architecture import Architecture, Experts, Mlp
 from jaxconv.families.rope import LongFrequencies, Rope, frequencies
-from jaxconv.targets.features import LONG_ROPE, YARN, exact_length, rope_feature
+from jaxconv.targets.features import LONG_ROPE, PARALLEL, YARN, exact_length, rope_feature
 from jaxconv.targets.gguf.graphs import RUNTIME, Graph, window_period
 
-_TRAINED = "rope.scaling.original_context_length"
+TRAINED_LENGTH = "rope.scaling.original_context_length"
 
 
 @dataclass
@@ -44,7 +44,7 @@ def graph_settings(architecture: Architecture, graph: Graph) -> Settings:
         "attn_logit_softcapping": attention.soft_cap,
         "final_logit_softcapping": architecture.logit_cap,
     }
-    if graph.always_biased:
+    if PARALLEL in graph.allows:
         values["use_parallel_residual"] = layer.mlp_input == "layer's input"
     if isinstance(layer.mlp, Experts):
         values["expert_count"], values["expert_used_count"] = layer.mlp.count, layer.mlp.chosen
@@ -77,7 +77,7 @@ def _add_rope(rope: Rope, settings: Settings) -> None:
 
     if kind == LONG_ROPE:
         assert isinstance(rope.long_context, LongFrequencies)
-        values["rope.scaling.type"], values[_TRAINED] = "longrope", rope.long_context.length
+        values["rope.scaling.type"], values[TRAINED_LENGTH] = "longrope", rope.long_context.length
         settings.tensors["rope_factors_long.weight"] = divisors(rope.long_context.frequencies)
         settings.tensors["rope_factors_short.weight"] = divisors(rope.frequencies)
     elif kind not in (None, YARN):
@@ -86,7 +86,7 @@ def _add_rope(rope: Rope, settings: Settings) -> None:
         factor = float(rope.scaling["factor"])
         values["rope.scaling.type"], values["rope.scaling.factor"] = rope.scaling["type"], factor
         if kind == YARN:
-            values[_TRAINED] = rope.scaling["original_max_position_embeddings"]
+            values[TRAINED_LENGTH] = rope.scaling["original_max_position_embeddings"]
             amplitude /= 1 + 0.1 * math.log(factor)  # which llama.cpp applies by itself
     if not math.isclose(amplitude, 1):
         values["rope.scaling.attn_factor"] = amplitude

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from jaxconv.errors import JaxconvError
 from jaxconv.sources.gguf.splitting import RULES
 from jaxconv.sources.gguf.tokenizer import STOP_TEXTS
-from jaxconv.sources.tokenizer.chat_template import TemplateFailure, render
 from jaxconv.sources.tokenizer.model import (
     SPACE_SYMBOL,
     Metaspace,
@@ -22,7 +20,7 @@ from jaxconv.sources.tokenizer.model import (
     Tokenizer,
     UnicodeForm,
 )
-from jaxconv.sources.tokenizer.probes import PROBE_CHATS
+from jaxconv.sources.tokenizer.probes import probe_prompts
 
 _ROLES = {"bos_token": "bos", "unk_token": "unknown", "pad_token": "padding"}
 _STOP_ROLES = ("eos", "eot", "eom")
@@ -39,10 +37,9 @@ class Vocabulary:
 
 def encode_tokenizer(tokenizer: Tokenizer, rows: int, name: str) -> Vocabulary:
     """`rows` is the embedding's row count, and `name` the model's."""
-    tokenizer.check_fits(rows)
-    notes, template = list(tokenizer.notes), tokenizer.chat_template
+    notes, template = tokenizer.suffix_notes("llama.cpp"), tokenizer.chat_template
     tokens, kinds = _tokens(tokenizer, rows)
-    own = (_byte_level if tokenizer.byte_level else _sentencepiece)(tokenizer, rows, notes)
+    own = _byte_level(tokenizer, notes) if tokenizer.byte_level else _pieces(tokenizer, rows, notes)
     prefix = tokenizer.prefix_ids
     if len(prefix) > 1:
         # Only a template can give several, by their text, which must then be no ordinary word.
@@ -102,7 +99,7 @@ def _distinct(tokens: list[str], kinds: NDArray[np.int32]) -> list[str]:
     return tokens
 
 
-def _byte_level(tokenizer: Tokenizer, rows: int, notes: list[str]) -> dict[str, Any]:
+def _byte_level(tokenizer: Tokenizer, notes: list[str]) -> dict[str, Any]:
     rules = [name for name, rule in RULES.items() if rule.steps == tokenizer.pre_tokenizers]
     if not rules:
         raise _unsupported("its way of splitting text into words is none that jaxconv knows there")
@@ -120,7 +117,7 @@ def _byte_level(tokenizer: Tokenizer, rows: int, notes: list[str]) -> dict[str, 
     }
 
 
-def _sentencepiece(tokenizer: Tokenizer, rows: int, notes: list[str]) -> dict[str, Any]:
+def _pieces(tokenizer: Tokenizer, rows: int, notes: list[str]) -> dict[str, Any]:
     if tokenizer.algorithm != "bpe" or not tokenizer.byte_fallback:
         raise _unsupported("it is neither byte-level BPE nor BPE that falls back on bytes")
     prefixed = first_only = False
@@ -150,7 +147,7 @@ def _sentencepiece(tokenizer: Tokenizer, rows: int, notes: list[str]) -> dict[st
 
 def _stops(tokenizer: Tokenizer, tokens: list[str], notes: list[str]) -> dict[str, int | None]:
     """The first is also what a template means by `eos_token`."""
-    stops = [index for index in tokenizer.stop_ids if index < len(tokens)]
+    stops = tokenizer.stops_within(len(tokens))
     first = tokenizer.find(tokenizer.eos or "")
     if first is None and not stops:
         raise _unsupported("it names no stop token, and llama.cpp would then stop at a word")
@@ -164,14 +161,9 @@ def _stops(tokenizer: Tokenizer, tokens: list[str], notes: list[str]) -> dict[st
 
 
 def _prompts(tokenizer: Tokenizer) -> Iterator[str]:
-    for chat in PROBE_CHATS if tokenizer.chat_template and not _starts_freely(tokenizer) else ():
-        with suppress(TemplateFailure):
-            yield render(str(tokenizer.chat_template), chat, tokenizer.named_tokens)
-
-
-def _starts_freely(tokenizer: Tokenizer) -> bool:
-    """Then no choice hangs on the template, and compiling it can be spared."""
-    return tokenizer.byte_level and not tokenizer.prefix_ids
+    """None where no choice hangs on the template, so that compiling it can be spared."""
+    if tokenizer.prefix_ids or not tokenizer.byte_level:
+        yield from (prompt for _, prompt in probe_prompts(tokenizer))
 
 
 def _unsupported(reason: str) -> JaxconvError:

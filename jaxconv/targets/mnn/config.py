@@ -1,10 +1,14 @@
 """The runtime's two config files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+from jaxconv.engine.plan import Job
 from jaxconv.families.architecture import Architecture
-from jaxconv.targets.mnn.names import GRAPH_FILE, WEIGHT_FILE
+from jaxconv.files import read_settings
+from jaxconv.targets.mnn.names import CONFIG_FILE, GRAPH_FILE, MODEL_CONFIG_FILE, WEIGHT_FILE
+from jaxconv.targets.mnn.records import PORTABLE_BLOCK, BlockEncoder
 from jaxconv.targets.settings import sampling_settings
 
 _SAMPLING = {
@@ -18,6 +22,13 @@ _SAMPLING = {
 ENCODER_SETTINGS = {
     "mllm": {"backend_type": "cpu", "thread_num": 4, "precision": "normal", "memory": "low"}
 }
+# How `memory: low` rounds activations. From 8 up the same choices come with another tuning.
+_ROUNDING, _BY_BLOCK, _CHOICES = "dynamic_option", 2, 8
+
+
+def read_configs(folder: Path) -> dict[str, Any]:
+    """Both, merged as the runtime merges them."""
+    return read_settings(folder / CONFIG_FILE) | read_settings(folder / MODEL_CONFIG_FILE)
 
 
 def runtime_config(
@@ -38,6 +49,20 @@ def runtime_config(
         "mixed_samplers": ["penalty"] * (sampling["repetition_penalty"] != 1) + samplers,
         **sampling,
     }
+
+
+def with_activation_rounding(settings: Mapping[str, Any], jobs: Iterable[Job]) -> dict[str, Any]:
+    """Asks for a scale for each block of activations, unless the settings have made a choice.
+
+    With the runtime's one scale a token, an outlier can cost more than 4-bit weights do. But it
+    garbles the blocks that only x86 can run, so those turn the choice off.
+    """
+    blocks = (job.encoder.scheme.block for job in jobs if isinstance(job.encoder, BlockEncoder))
+    if not any(block % PORTABLE_BLOCK for block in blocks):
+        return {**settings, _ROUNDING: settings.get(_ROUNDING, _BY_BLOCK)}
+    chosen = settings.get(_ROUNDING)
+    is_by_block = isinstance(chosen, int) and chosen % _CHOICES == _BY_BLOCK
+    return {**settings, _ROUNDING: chosen - _BY_BLOCK} if chosen and is_by_block else dict(settings)
 
 
 def model_config(architecture: Architecture) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from jaxconv.targets.mnn.encoder_ops import MnnEncoderOps
 from jaxconv.targets.mnn.graph import Graph
 from jaxconv.targets.mnn.layout import Layout
 from jaxconv.targets.mnn.mutual import marked
-from jaxconv.targets.mnn.names import PICTURE_KEY
+from jaxconv.targets.mnn.names import PICTURE_KEY, VISUAL
 from jaxconv.targets.mnn.schemes import encoder_schemes
 
 
@@ -26,24 +26,25 @@ def plan_encoders(bound: BoundParts, recipe: Recipe, widened: Collection[str]) -
 def _plan(bound: BoundEncoder, parts: Parts, recipe: Recipe, widened: Collection[str]) -> Plan:
     name, schemes = bound.encoder.name, encoder_schemes(bound, recipe, widened, bound.kernels)
     layout = Layout(bound, schemes, recipe.legacy, f"{name}.mnn.weight", tables=bound.tables)
-    marks = name == "visual" and parts.pictures.mutual
+    marks = name == VISUAL and parts.pictures.mutual
     graph: Callable[[], bytes] = partial(_graph, bound, layout, recipe.legacy, marks)
     return layout.plan({f"{name}.mnn": graph}, schemes.notes)
 
 
 def _graph(bound: BoundEncoder, layout: Layout, legacy: bool, marks: bool) -> bytes:
-    graph, encoder = Graph(legacy=True), bound.encoder
+    graph, encoder = Graph(legacy, fusing=False), bound.encoder
     inputs = [
-        graph.input(each.name, list(each.shape), "DT_INT32" if each.below else "DT_FLOAT")
+        graph.input(each.name, list(each.shape), "DT_INT32" if each.integer_limit else "DT_FLOAT")
         for each in encoder.inputs
     ]
     # The runtime hands over a whole picture with its channels packed.
-    given = [x.converted("NCHW") if x.node.name == "picture" else x for x in inputs]
+    pairs = zip(inputs, encoder.inputs, strict=True)
+    given = [x.converted("NCHW") if each.is_picture else x for x, each in pairs]
     outputs: Any = encoder.forward(MnnEncoderOps(graph, layout), *given)
     if marks:
         outputs = [marked(outputs[0])]
     named = [x.named(name) for x, name in zip(outputs, encoder.outputs, strict=True)]
-    return flatbuffer.encode(graph.net([*named, *inputs], encoder.outputs, legacy))
+    return flatbuffer.encode(graph.net([*named, *inputs], encoder.outputs))
 
 
 def media_config(parts: Parts, model: Model) -> dict[str, Any]:

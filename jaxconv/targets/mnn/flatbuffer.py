@@ -1,5 +1,6 @@
 """A graph's JSON form to and from its binary form."""
 
+import json
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -129,3 +130,13 @@ class _Reader:
             elif (offset := table.Offset(slot)) and (field.kind != "union" or kind in TABLES):
                 values[key] = self.value(kind, position + offset)
         return values
+
+
+def as_json(net: dict[str, Any]) -> bytes:
+    """An operator a line: readable, and far quicker to write than indented JSON."""
+    return json.dumps(net).replace('{"type": "', '\n{"type": "').encode() + b"\n"
+
+
+def all_operators(net: dict[str, Any]) -> list[dict[str, Any]]:
+    nested = (op for subgraph in net.get("subgraphs", ()) for op in subgraph["nodes"])
+    return [*net["oplists"], *nested]

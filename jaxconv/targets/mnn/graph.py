@@ -48,7 +48,7 @@ class Value:
         return self.graph.binary("ADD", self, other)
 
     def __mul__(self, other: "Value | float") -> "Value":
-        if isinstance(other, Value) and other.node.main == _SILU and not self.graph.legacy:
+        if isinstance(other, Value) and other.node.main == _SILU and self.graph.fusing:
             return self.graph.binary("MUL_SILU", self, other.node.inputs[0])
         return self.graph.binary("MUL", self, other)
 
@@ -129,9 +129,9 @@ class Value:
 
 
 class Graph:
-    def __init__(self, legacy: bool, name: str = "") -> None:
-        """A `legacy` graph is for MNN 3.4."""
-        self.legacy = legacy
+    def __init__(self, legacy: bool, name: str = "", *, fusing: bool = True) -> None:
+        """A `legacy` graph is for MNN 3.4, which has no fused operators."""
+        self.legacy, self.fusing = legacy, fusing and not legacy
         self.name = name
         self.subgraphs: list[dict[str, Any]] = []
         self._nodes: list[Node] = []
@@ -164,11 +164,11 @@ class Graph:
         other = right if isinstance(right, Value) else self.constant(float(right))
         return self.add("BinaryOp", {"opType": operation}, left, other)
 
-    def net(self, needed: Sequence[Value], outputs: Sequence[str], legacy: bool) -> dict[str, Any]:
+    def net(self, needed: Sequence[Value], outputs: Sequence[str]) -> dict[str, Any]:
         operators, tensors = self.finish(*needed)
         return {
             "bizCode": "jaxconv",
-            "extraInfo": {"version": "3.4.0" if legacy else "3.6.1"},
+            "extraInfo": {"version": "3.4.0" if self.legacy else "3.6.1"},
             "sourceType": "ONNX",  # selects ONNX's conventions for axes and broadcasting
             "outputName": list(outputs),
             "tensorName": tensors,
@@ -202,7 +202,7 @@ class Graph:
                 "outputIndexes": list(range(first[node], len(tensors))),
             }
             # Unless told, a norm takes the last axis of a packed tensor for its channels.
-            if node.type == "LayerNorm" and not self.legacy:
+            if node.type == "LayerNorm" and self.fusing:
                 operator["defaultDimentionFormat"] = "NC4HW4"
             if node.main is not None:
                 operator |= {"main_type": _PARAMETERS.get(node.type, node.type), "main": node.main}

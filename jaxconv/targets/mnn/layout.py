@@ -18,7 +18,7 @@ from jaxconv.model.tensor import Tensor
 from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
 from jaxconv.targets.codes import Schemes
-from jaxconv.targets.mnn.names import CONFIG_FILE, WEIGHT_FILE
+from jaxconv.targets.mnn.names import BFLOAT16_EMBEDDING, CONFIG_FILE, WEIGHT_FILE
 from jaxconv.targets.mnn.records import BlockEncoder, Record
 
 MAX_MATRIX_WEIGHTS = 2**31 - 1
@@ -115,8 +115,8 @@ class Layout:
 
         # Each 16-bit type would round the other's values.
         if scheme.is_float and (bfloat16 or tensor.dtype == "bfloat16"):
-            self.place_floats(EMBEDDING, tensor, FloatEncoder("bfloat16"), "embeddings_bf16.bin")
-            return {"embedding_file": "embeddings_bf16.bin"}
+            self.place_floats(EMBEDDING, tensor, FloatEncoder("bfloat16"), BFLOAT16_EMBEDDING)
+            return {"embedding_file": BFLOAT16_EMBEDDING}
 
         record = Record(tensor.rows, tensor.columns, scheme, 0, False)
         _, data, scales, _ = record.parts()

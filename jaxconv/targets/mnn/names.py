@@ -1,15 +1,18 @@
 """Names of files and operators: those of MNN's own exporter, which its tools look for."""
 
 import re
+from pathlib import Path
 
 from jaxconv.families.architecture import FINAL_NORM, HEAD
 
 CONFIG_FILE, MODEL_CONFIG_FILE = "config.json", "llm_config.json"
 GRAPH_FILE, WEIGHT_FILE = "llm.mnn", "llm.mnn.weight"
+BFLOAT16_EMBEDDING = "embeddings_bf16.bin"
 HIDDEN_STATES = "hidden_states"
+VISUAL, VOICES = "visual", "spk_dict"
 TALKER, TALKER_EMBEDDING = "talker", "talker_embeddings_bf16.bin"
 ENCODERS = {
-    "is_visual": ("visual",),
+    "is_visual": (VISUAL,),
     "is_audio": ("audio",),
     "has_talker": ("predit", "dit", "bigvgan", TALKER),
 }
@@ -19,6 +22,12 @@ PICTURE_KEY = "jaxconv_picture"
 REPEAT = "#"
 """It comes before a count, in the names of further operators that read one weight."""
 _HEAD = "/lm/lm_head/Linear"
+
+
+def model_folder(path: str | Path) -> Path:
+    """Users may give the config file that a conversion names, or its folder."""
+    place = Path(path).expanduser()
+    return place.parent if place.name == CONFIG_FILE and place.is_file() else place
 
 
 def linear_name(module: str) -> str:

@@ -1,6 +1,5 @@
 """The whole graph: the runtime's inputs and outputs around the forward pass."""
 
-import json
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +74,7 @@ def build_net(
     else:
         logits, further = forward.logits(ops, architecture, decoder.run(embedded)), []
     outputs = [logits.unpacked(1, -1, architecture.vocabulary, name="logits"), *further]
-    return graph.net(outputs, [*(str(x.node.name) for x in outputs), HIDDEN_STATES], legacy)
+    return graph.net(outputs, [*(str(x.node.name) for x in outputs), HIDDEN_STATES])
 
 
 def _causal_inputs(graph: Graph, architecture: Architecture, shape: list[int]) -> Inputs:
@@ -92,17 +91,12 @@ def _causal_inputs(graph: Graph, architecture: Architecture, shape: list[int]) -
 
 
 def _prefix_inputs(graph: Graph) -> Inputs:
-    hidden = graph.input("attention_mask", [1, 1, -1, -1], "DT_INT32").as_float()
+    masked = graph.input("attention_mask", [1, 1, -1, -1], "DT_INT32").as_float()
     both = graph.input("position_ids", [1, 2, -1], "DT_INT32").as_float()
     first, second = (both.take(axis, axis=1).reshape(1, -1, 1, 1) for axis in (0, 1))
     # While decoding, the runtime's first position is one too low. The mask's width gives it right.
-    length = (hidden * 0 + 1).reduce("SUM", 3).reshape(1, -1, 1, 1)
+    length = (masked * 0 + 1).reduce("SUM", 3).reshape(1, -1, 1, 1)
     in_prefix = (second * -1 + 1).relu()
     first = first * in_prefix + (length + second * -1 + -1) * (in_prefix * -1 + 1)
-    mask = hidden * float(np.finfo(np.float32).min)
+    mask = masked * float(np.finfo(np.float32).min)
     return Inputs([first, second], mask, mask)
-
-
-def net_json(net: dict[str, Any]) -> bytes:
-    """An operator a line: readable, and far quicker to write than indented JSON."""
-    return json.dumps(net).replace('{"type": "', '\n{"type": "').encode() + b"\n"

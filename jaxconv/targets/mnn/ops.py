@@ -134,9 +134,7 @@ class MnnOps:
         return norm_parameters(norm) | {"gamma": gain.tolist(), "beta": beta.tolist()}
 
     def _scoped(self, module: str) -> str:
-        if self.expert is not None:
-            module = parts.expert_module(self.expert, module)
-        return module if self.layer is None else parts.layer_scope(self.layer) + module
+        return parts.scoped(module, self.layer, self.expert)
 
 
 def apply(function: Function, x: Value) -> Value:

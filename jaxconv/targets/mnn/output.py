@@ -15,7 +15,7 @@ from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
 from jaxconv.targets.mnn.config import model_config
 from jaxconv.targets.mnn.mutual import MARK
-from jaxconv.targets.mnn.names import PICTURE_KEY
+from jaxconv.targets.mnn.names import PICTURE_KEY, VISUAL
 from jaxconv.targets.mnn.probe import probe, probe_graph
 from jaxconv.targets.mnn.reader import MnnFolder
 from jaxconv.targets.mnn.runtime import EXACT, Runtime, require_runtime
@@ -53,7 +53,7 @@ class MnnOutput(Runnable):
             if module.endswith((QUERY_NORM, KEY_NORM))
         }
         found = self.folder.contents()
-        return {f.info.name: Stored(f.scheme, f.weight, f.bias) for f in found} | in_graph
+        return {each.info.name: each for each in found} | in_graph
 
     def check_settings(self, model: Model) -> None:
         self.expect_settings(model_config(model.architecture))
@@ -64,14 +64,13 @@ class MnnOutput(Runnable):
                 raise JaxconvError(f"`{key}` is {actual!r}, and should be {value!r}")
 
     def encoder_contents(self, name: str) -> Mapping[str, Stored]:
-        found = self.folder.encoder_contents(name)
-        return {f.info.name: Stored(f.scheme, f.weight, f.bias) for f in found}
+        return {each.info.name: each for each in self.folder.encoder_contents(name)}
 
     def run_encoder(
         self, name: str, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]
     ) -> list[NDArray[np.float32]]:
         results = probe_graph(self.path / f"{name}.mnn", inputs, outputs)
-        if name == "visual" and self.folder.settings[PICTURE_KEY].get("marked"):
+        if name == VISUAL and self.folder.settings[PICTURE_KEY].get("marked"):
             results[0][..., 0] -= MARK
         return results
 

@@ -5,13 +5,13 @@ from functools import cache, partial
 
 from jaxconv.engine.plan import Plan
 from jaxconv.files import json_bytes
-from jaxconv.recipe import OPTIONS, Recipe
+from jaxconv.recipe import ENCODER_OPTIONS, SCHEME_OPTIONS, Recipe
 from jaxconv.sources.opened import CheckpointSource
 from jaxconv.targets.codes import Schemes
 from jaxconv.targets.mnn import config, flatbuffer
 from jaxconv.targets.mnn.layout import Layout
 from jaxconv.targets.mnn.names import CONFIG_FILE, GRAPH_FILE, MODEL_CONFIG_FILE
-from jaxconv.targets.mnn.network import build_net, net_json
+from jaxconv.targets.mnn.network import build_net
 from jaxconv.targets.mnn.schemes import choose_schemes
 from jaxconv.targets.mnn.tokenizer import encode_tokenizer
 from jaxconv.targets.target import Manifest, Target
@@ -38,14 +38,16 @@ def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: 
         runtime_config |= config.ENCODER_SETTINGS
     if bound and bound.talker:
         from jaxconv.sources.voices import read_voices
-        from jaxconv.targets.mnn.speech import plan_talker
+        from jaxconv.targets.mnn.speech import default_voice, plan_talker
 
         voices = read_voices(source.checkpoint.folder)
         others.append(plan_talker(bound.talker, voices, recipe, schemes.widened))
-        runtime_config["talker_speaker"] = "Chelsie" if "Chelsie" in voices else next(iter(voices))
+        runtime_config["talker_speaker"] = default_voice(voices)
+    jobs = [*layout.jobs, *(job for plan in others for job in plan.jobs)]
+    runtime_config = config.with_activation_rounding(runtime_config, jobs)
     documents: dict[str, Callable[[], bytes]] = {
         GRAPH_FILE: lambda: flatbuffer.encode(net()),
-        f"{GRAPH_FILE}.json": lambda: net_json(net()),
+        f"{GRAPH_FILE}.json": lambda: flatbuffer.as_json(net()),
         tokenizer.name: lambda: tokenizer.data,
         MODEL_CONFIG_FILE: partial(json_bytes, model_config),
         CONFIG_FILE: partial(json_bytes, runtime_config),
@@ -54,4 +56,5 @@ def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: 
     return layout.plan(documents, notes).joined(others)
 
 
-TARGET = Target("mnn", {*OPTIONS, "rule"} - {"type", "sm", "tp"}, choose_schemes, _plan)
+_OPTIONS = (*SCHEME_OPTIONS, *ENCODER_OPTIONS, "runtime", "target_bpw")
+TARGET = Target("mnn", _OPTIONS, choose_schemes, _plan)

@@ -1,5 +1,6 @@
 """Finding the tensors of an MNN folder, whichever exporter wrote it."""
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,14 +12,15 @@ import numpy as np
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING
 from jaxconv.families.config import Config
-from jaxconv.files import read_bytes, read_settings
+from jaxconv.files import read_bytes
 from jaxconv.model.tensor import ArrayPlane, Tensor
 from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
 from jaxconv.targets.mnn import flatbuffer
+from jaxconv.targets.mnn.config import read_configs
 from jaxconv.targets.mnn.layout import LOOKUP_KEYS
 from jaxconv.targets.mnn.names import (
-    CONFIG_FILE,
+    BFLOAT16_EMBEDDING,
     ENCODERS,
     GRAPH_FILE,
     MODEL_CONFIG_FILE,
@@ -27,23 +29,20 @@ from jaxconv.targets.mnn.names import (
     WEIGHT_FILE,
     module_name,
 )
-from jaxconv.targets.mnn.records import FLOAT16, QUANTIZED, Record
+from jaxconv.targets.mnn.records import Record, read_record
 from jaxconv.targets.mnn.stored import convolution_tensor, record_tensor
+from jaxconv.targets.output import Stored
 
 
-@dataclass(frozen=True)
-class Stored:
+@dataclass(frozen=True, kw_only=True)
+class Placed(Stored):
     info: TensorInfo
-    scheme: Scheme
-    weight: Tensor
-    bias: Tensor | None = None
 
 
 @dataclass(frozen=True)
 class MnnFolder:
     path: Path
     settings: dict[str, Any]
-    """Both configs, merged as the runtime merges them."""
     operators: list[dict[str, Any]]
 
     @staticmethod
@@ -52,7 +51,7 @@ class MnnFolder:
 
     @classmethod
     def open(cls, path: Path) -> "MnnFolder":
-        settings = read_settings(path / CONFIG_FILE) | read_settings(path / MODEL_CONFIG_FILE)
+        settings = read_configs(path)
         return cls(path, settings, _operators(path / str(settings.get("llm_model", GRAPH_FILE))))
 
     @property
@@ -65,17 +64,32 @@ class MnnFolder:
 
     @property
     def graph_file(self) -> str:
-        return str(self.settings.get("llm_model", GRAPH_FILE))
+        return self._file("llm_model", GRAPH_FILE)
 
     @property
     def tokenizer_file(self) -> Path:
-        return self.path / str(self.settings.get("tokenizer_file", "tokenizer.txt"))
+        return self.path / self._file("tokenizer_file", "tokenizer.txt")
 
     @property
     def weight_file(self) -> str:
-        return str(self.settings.get("llm_weight", WEIGHT_FILE))
+        return self._file("llm_weight", WEIGHT_FILE)
 
-    def contents(self) -> list[Stored]:
+    def check_self_contained(self) -> None:
+        """For a new folder that takes over this one's files, and none of its subfolders."""
+        for key, value in self.settings.items():
+            is_file = key.endswith(("_model", "_weight", "_file")) and isinstance(value, str)
+            if is_file and "/" in self._file(key, "") and (self.path / value).exists():
+                raise JaxconvError(f"{self.path}: `{key}` is {value}; move it beside the config")
+
+    def left_behind(self) -> list[str]:
+        """Notes for such a folder."""
+        inside = sorted(path.name for path in self.path.iterdir() if path.is_dir())
+        return [f"the subfolder {name} is not copied" for name in inside if name[0] != "."]
+
+    def _file(self, key: str, default: str) -> str:
+        return posixpath.normpath(str(self.settings.get(key, default)))
+
+    def contents(self) -> list[Placed]:
         """Everything in the weight files. A tied embedding is there only as the head."""
         with self._reading():
             return [*self._externals(self.operators, self.weight_file), *self._embedding()]
@@ -90,7 +104,7 @@ class MnnFolder:
         )
         return [replace(info, name=f"{TALKER}.{info.name}") for info in (*infos, table)]
 
-    def encoder_contents(self, name: str) -> list[Stored]:
+    def encoder_contents(self, name: str) -> list[Placed]:
         with self._reading():
             return self._externals(_operators(self.path / f"{name}.mnn"), f"{name}.mnn.weight")
 
@@ -101,11 +115,11 @@ class MnnFolder:
         except (KeyError, ValueError, TypeError, ZeroDivisionError):
             raise JaxconvError(f"{self.path} has a graph or config that is damaged") from None
 
-    def _externals(self, operators: list[dict[str, Any]], file: str) -> list[Stored]:
+    def _externals(self, operators: list[dict[str, Any]], file: str) -> list[Placed]:
         found = (stored for operator in operators if (stored := self._external(operator, file)))
         return sorted(found, key=lambda stored: stored.info.offset or 0)
 
-    def _external(self, operator: dict[str, Any], file: str) -> Stored | None:
+    def _external(self, operator: dict[str, Any], file: str) -> Placed | None:
         main = operator.get("main", {})
         if "external" not in main:
             return None
@@ -127,9 +141,9 @@ class MnnFolder:
             plane = ArrayPlane(np.array(inline, np.float32).reshape(weight.rows, 1))
             bias, has_bias = Tensor(name, (weight.rows,), (plane,)), True
         info = TensorInfo(name, weight.shape, str(scheme), sum(sizes), file, offset)
-        return Stored(info, scheme, weight, bias if has_bias else None)
+        return Placed(scheme, weight, bias if has_bias else None, info=info)
 
-    def _embedding(self) -> list[Stored]:
+    def _embedding(self) -> list[Placed]:
         lookup, hidden = self.settings.get("tie_embeddings"), self._hidden
         if isinstance(lookup, list):
             fp16 = lookup[5:] == [1]
@@ -138,7 +152,7 @@ class MnnFolder:
             )
         if lookup and lookup["weight_offset"]:
             return []
-        file = self.settings.get("embedding_file", "embeddings_bf16.bin")
+        file = self._file("embedding_file", BFLOAT16_EMBEDDING)
         path = self.path / file
         size = path.stat().st_size
         if not lookup or lookup["quant_bit"] == 16:
@@ -155,14 +169,14 @@ class MnnFolder:
             label = str(scheme)
         if weight.rows < 1:
             raise ValueError("the embedding has no rows")
-        return [Stored(TensorInfo(EMBEDDING, weight.shape, label, size, file, 0), scheme, weight)]
+        return [
+            Placed(scheme, weight, info=TensorInfo(EMBEDDING, weight.shape, label, size, file, 0))
+        ]
 
 
 def _operators(graph: Path) -> list[dict[str, Any]]:
     try:
-        net = flatbuffer.decode(read_bytes(graph))
-        nested = (op for subgraph in net.get("subgraphs", ()) for op in subgraph["nodes"])
-        return [*net["oplists"], *nested]
+        return flatbuffer.all_operators(flatbuffer.decode(read_bytes(graph)))
     except (ValueError, KeyError) as error:
         raise JaxconvError(f"{graph} is not an MNN graph: {error}") from None
 
@@ -170,37 +184,3 @@ def _operators(graph: Path) -> list[dict[str, Any]]:
 def _check_length(path: Path, end: int, tensor: str) -> None:
     if path.stat().st_size < end:
         raise JaxconvError(f"{path} is cut off: it ends before tensor {tensor} does")
-
-
-def read_record(convolution: dict[str, Any]) -> Record:
-    """The reverse of `Record.convolution`."""
-    common = {"kernelX": 1, "kernelY": 1, "group": 1} | convolution["common"]
-    rows, size = common["outputCount"], common["kernelX"] * common["kernelY"]
-    columns = common["inputCount"] // common["group"] * size
-    quantization = convolution.get("quanParameter")
-    if min(rows, columns) < 1:
-        raise ValueError("a matrix has no weights")
-    if quantization is None:
-        offset, _, bias = convolution["external"][:3]
-        return Record(rows, columns, Scheme(32), offset, bias > 0)
-    offset, data, scales, bias = convolution["external"][:4]
-    if quantization["type"] == FLOAT16:
-        return Record(rows, columns, Scheme(16), offset, bias > 0)
-    if quantization["type"] != QUANTIZED:
-        raise ValueError("unknown record type")
-    symmetric = quantization["readType"] == 0
-    scale_bits = 16 if quantization["scaleStorage"] == "FP16" else 32
-    block = rows * columns * scale_bits * (1 if symmetric else 2) // (8 * scales)
-    # The width follows from the size: older exporters did not write it down.
-    for bits in range(1, 9):
-        scheme = Scheme(bits, block % columns, symmetric, scale_bits)
-        record = Record(rows, columns, scheme, offset, bias > 0, quantization["shapeInt32"])
-        if sum(record.parts()[:2]) == data:
-            return record
-    raise ValueError("no width fits the record")
-
-
-def model_folder(path: str | Path) -> Path:
-    """Users may give the config file that a conversion names, or its folder."""
-    place = Path(path).expanduser()
-    return place.parent if place.name == CONFIG_FILE and place.is_file() else place

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from jaxconv_kernels.quantized import Weights
 
 QUANTIZED, FLOAT16 = 1, 3
+PORTABLE_BLOCK = 16
+"""Every CPU's integer kernels take a multiple of this many weights."""
 
 
 @dataclass(frozen=True)
@@ -101,3 +103,31 @@ class Record:
             "shapeInt32": self.wide_shape,
             "scaleStorage": f"FP{self.scheme.scale_bits}",
         }
+
+
+def read_record(convolution: dict[str, Any]) -> Record:
+    """The reverse of `Record.convolution`."""
+    common = {"kernelX": 1, "kernelY": 1, "group": 1} | convolution["common"]
+    rows, size = common["outputCount"], common["kernelX"] * common["kernelY"]
+    columns = common["inputCount"] // common["group"] * size
+    quantization = convolution.get("quanParameter")
+    if min(rows, columns) < 1:
+        raise ValueError("a matrix has no weights")
+    if quantization is None:
+        offset, _, bias = convolution["external"][:3]
+        return Record(rows, columns, Scheme(32), offset, bias > 0)
+    offset, data, scales, bias = convolution["external"][:4]
+    if quantization["type"] == FLOAT16:
+        return Record(rows, columns, Scheme(16), offset, bias > 0)
+    if quantization["type"] != QUANTIZED:
+        raise ValueError("unknown record type")
+    symmetric = quantization["readType"] == 0
+    scale_bits = 16 if quantization["scaleStorage"] == "FP16" else 32
+    block = rows * columns * scale_bits * (1 if symmetric else 2) // (8 * scales)
+    # The width follows from the size: older exporters did not write it down.
+    for bits in range(1, 9):
+        scheme = Scheme(bits, block % columns, symmetric, scale_bits)
+        record = Record(rows, columns, scheme, offset, bias > 0, quantization["shapeInt32"])
+        if sum(record.parts()[:2]) == data:
+            return record
+    raise ValueError("no width fits the record")

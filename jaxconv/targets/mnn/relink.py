@@ -8,7 +8,7 @@ from typing import Any
 from jaxconv.errors import JaxconvError
 from jaxconv.files import read_json
 from jaxconv.targets.mnn.editor import NET, OPERATOR, SUBGRAPH, Editor, Written
-from jaxconv.targets.mnn.network import net_json
+from jaxconv.targets.mnn.flatbuffer import all_operators, as_json
 from jaxconv.targets.mnn.schema import TABLES
 
 Links = Mapping[str, Mapping[str, Any]]
@@ -55,12 +55,11 @@ def _operator(editor: Editor, old: Written, links: Links) -> Written:
 def relink_json(path: Path, links: Links) -> bytes:
     net = read_json(path)
     try:
-        nested = (op for subgraph in net.get("subgraphs", ()) for op in subgraph["nodes"])
-        for operator in (*net["oplists"], *nested):
-            if link := links.get(operator.get("name")):
+        for operator in all_operators(net):
+            if link := links.get(operator.get("name", "")):
                 main = operator["main"]
                 kept = {"common": main["common"]} if "common" in link else main
                 operator["main"] = {**link, **kept, "external": link["external"]}
     except (KeyError, TypeError, AttributeError):
         raise JaxconvError(f"{path} is not an MNN graph") from None
-    return net_json(net)
+    return as_json(net)

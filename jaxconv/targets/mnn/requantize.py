@@ -15,6 +15,7 @@ from jaxconv.files import json_bytes, read_settings
 from jaxconv.manifest import MANIFEST, RECIPE_FILE
 from jaxconv.model.model import Modules, Origin
 from jaxconv.recipe import Recipe
+from jaxconv.targets.mnn.config import with_activation_rounding
 from jaxconv.targets.mnn.layout import Layout
 from jaxconv.targets.mnn.names import CONFIG_FILE, MODEL_CONFIG_FILE, WEIGHT_FILE, module_name
 from jaxconv.targets.mnn.reader import MnnFolder
@@ -26,6 +27,7 @@ _STALE_KEYS = ("llm_model", "llm_weight", "embedding_file", "tie_embeddings")
 
 
 def folder_modules(folder: MnnFolder) -> Modules:
+    folder.check_self_contained()
     contents = folder.contents()
     weights, biases, origins = {}, {}, {}
     first_at: dict[tuple[str | None, int | None], str] = {}
@@ -41,7 +43,10 @@ def folder_modules(folder: MnnFolder) -> Modules:
         stored.weight.read(0, 1)  # so that a record which cannot be decoded is refused now
         known += info.size * (first == name and info.file == folder.weight_file)
 
-    if known != (folder.path / folder.weight_file).stat().st_size:
+    tables = any(
+        op["type"] == "Const" and "external" in op.get("main", {}) for op in folder.operators
+    )
+    if tables or known != (folder.path / folder.weight_file).stat().st_size:
         raise JaxconvError(
             f"{folder.path / folder.weight_file} holds data that jaxconv cannot move"
         )
@@ -59,12 +64,13 @@ def plan_requantized(
     fused = any(operator["type"] == "RoPE" for operator in folder.operators)
     if recipe.legacy and (folder.tokenizer_file.suffix != ".txt" or fused):
         raise JaxconvError(f"{folder.path} needs a later MNN than 3.4; convert its source instead")
-    schemes = choose_schemes(modules, recipe, widened)
+    schemes = choose_schemes(modules, recipe, widened, bool(folder.settings.get("has_talker")))
     layout = Layout(modules, schemes, recipe.legacy)
     links = _links(folder, layout)
 
     documents: dict[str, Callable[[], bytes]] = {}
     copies: dict[str, Path] = {}
+    notes = [*schemes.notes, *folder.left_behind()]
     replaced = {MANIFEST, RECIPE_FILE, *(str(stored.info.file) for stored in folder.contents())}
     for path in sorted(folder.path.iterdir()):
         if path.name in replaced or path.name.startswith(".") or not path.is_file():
@@ -79,8 +85,17 @@ def plan_requantized(
     files = {"llm_model": folder.graph_file, "llm_weight": WEIGHT_FILE}
     for name, entries in ((CONFIG_FILE, files), (MODEL_CONFIG_FILE, layout.embedding_config)):
         old = {k: v for k, v in read_settings(copies.pop(name)).items() if k not in _STALE_KEYS}
-        documents[name] = partial(json_bytes, old | entries)
-    return layout.plan(documents, schemes.notes, copies)
+        documents[name] = partial(json_bytes, _rounding(old | entries, name, folder, layout))
+    return layout.plan(documents, notes, copies)
+
+
+def _rounding(
+    settings: dict[str, Any], file: str, folder: MnnFolder, layout: Layout
+) -> dict[str, Any]:
+    """A choice in either config must suit the new blocks. Those of encoders are not known."""
+    fitted = with_activation_rounding(settings, layout.jobs)
+    may_add = file == CONFIG_FILE and not folder.encoders
+    return fitted if may_add else {key: fitted[key] for key in settings}
 
 
 def _links(folder: MnnFolder, layout: Layout) -> Links:

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxconv.errors import JaxconvError
-from jaxconv.files import read_settings
+from jaxconv.errors import JaxconvError, install_advice
+from jaxconv.files import read_bytes
 from jaxconv.targets.mnn.attachments import Attachments
+from jaxconv.targets.mnn.config import read_configs
 from jaxconv.targets.mnn.lora.files import check_graph, graph_file
 from jaxconv.targets.mnn.names import CONFIG_FILE, MODEL_CONFIG_FILE
 
@@ -32,7 +33,7 @@ _FAILED = "MNN loads the model but fails to run it"
 
 def require_runtime() -> None:
     if find_spec("MNN") is None:
-        raise JaxconvError("this needs MNN: install jaxconv with its `mnn` extra")
+        raise JaxconvError(f"this needs MNN: {install_advice('mnn')}")
 
 
 class Runtime:
@@ -43,7 +44,7 @@ class Runtime:
         self._folder = folder
         config = folder / CONFIG_FILE
         # Its threads spin while they wait, so more of them than cores is many times slower.
-        stored = read_settings(config) | read_settings(folder / MODEL_CONFIG_FILE)
+        stored = read_configs(folder)
         threads = min(stored.get("thread_num", 4), os.cpu_count() or 1)
         self.attachments = Attachments(stored)
         # Whatever the model, the runtime takes this token for a sound if it has any encoder.
@@ -59,7 +60,7 @@ class Runtime:
             self._llm.set_config(json.dumps({"thread_num": threads, **(settings or {})}))
             loaded = self._llm.load()
         if loaded is False:  # before MNN 3.5, it is None either way
-            raise JaxconvError(f"MNN cannot load {config}")
+            raise JaxconvError(f"MNN cannot load {config}{_cause(folder, stored)}")
 
     def with_adapter(self, name: str) -> "Runtime":
         """A second model, with a split adapter. It shares this one's weights and settings."""
@@ -133,6 +134,15 @@ class Runtime:
         if not tokens:
             raise JaxconvError("the prompt is empty")
         return codecs.iterdecode(map(self.decode, self.generate(tokens, limit)), "utf-8", "replace")
+
+
+def _cause(folder: Path, settings: Mapping[str, Any]) -> str:
+    """The runtime gives none. These are what editing and copying a folder lead to."""
+    for name in (CONFIG_FILE, MODEL_CONFIG_FILE):
+        if read_bytes(folder / name).startswith(codecs.BOM_UTF8):
+            return f": {name} starts with a byte-order mark; save it as plain UTF-8"
+    files = (str(settings.get(key, "")) for key in ("tokenizer_file", "llm_model", "llm_weight"))
+    return next((f": {file} is missing" for file in files if not (folder / file).exists()), "")
 
 
 def run_graph(

@@ -10,11 +10,13 @@ from jaxconv.model.model import Model, Modules
 from jaxconv.recipe import Recipe, Settings
 from jaxconv.scheme import Scheme
 from jaxconv.targets.codes import Schemes, can_keep, describe
+from jaxconv.targets.mnn.records import PORTABLE_BLOCK
 from jaxconv.targets.settings import (
     following_source,
     rounding_method,
     specific_settings,
     with_scales_widened,
+    with_source_scales,
 )
 
 if TYPE_CHECKING:
@@ -23,13 +25,17 @@ if TYPE_CHECKING:
 # The runtime's embedding reader takes every other quantized width for 4 bits.
 _EMBEDDING_WIDTHS = (4, 8, 16)
 # Its integer kernels take this many weights at a step, and garble a block that is no multiple.
-_X86_DEPTH, _GREATEST_DEPTH = 4, 16
+_X86_DEPTH = 4
+# With 4 bits, decoding gives NaN on ARM cores that have `sdot` and no `i8mm`, such as Cortex-A76.
+_BROKEN_ON_ARM = (4, 16)
 
 
-def choose_schemes(model: Modules, recipe: Recipe, widened: Collection[str]) -> Schemes:
+def choose_schemes(
+    model: Modules, recipe: Recipe, widened: Collection[str], has_talker: bool = False
+) -> Schemes:
     """`widened` names the modules whose scales are known to overflow float16."""
     specific = specific_settings(model, recipe)
-    if speaks(model, recipe):
+    if has_talker or speaks(model, recipe):
         if specific[EMBEDDING].bits not in (None, 16):
             raise JaxconvError("MNN's talker needs a 16-bit embedding; drop `embed_bits`")
         specific[EMBEDDING], recipe = Settings(16), replace(recipe, separate_embed=True)
@@ -55,11 +61,8 @@ def choose_schemes(model: Modules, recipe: Recipe, widened: Collection[str]) -> 
             settings = specific[module].over(recipe.general).over(replace(settings, block=None))
         scheme = _fit(settings.scheme(), tensor.columns, notes)
         if can_keep(tensor, scheme, may_reorder=tensor is not model.weights[EMBEDDING]):
-            assert tensor.scheme
             kept.append(module)
-            scheme = replace(scheme, scale_bits=settings.scale_bits or tensor.scheme.scale_bits)
-            if scheme.scale_bits < tensor.scheme.scale_bits:
-                notes.append("the source's scales are rounded to fp16, as asked")
+            scheme = with_source_scales(tensor, scheme, settings, notes)
         if recipe.legacy and not scheme.is_float:
             if settings.scale_bits == 16:
                 raise JaxconvError("MNN 3.4 has no fp16 scales; drop `scale_bits`")
@@ -134,14 +137,16 @@ def _fit(scheme: Scheme, columns: int, notes: list[str]) -> Scheme:
             f"MNN garbles blocks of {asked}; use a multiple of {_X86_DEPTH}, or 0 for whole rows"
         )
     if columns % asked == 0:
-        if asked % _GREATEST_DEPTH:
+        if asked % PORTABLE_BLOCK:
             notes.append(f"blocks of {asked} run on x86 only: phones need a multiple of 16")
+        elif (scheme.bits, asked) == _BROKEN_ON_ARM:
+            notes.append("4-bit blocks of 16 give NaN on phones without i8mm; those of 32 do not")
         return scheme
     smaller = (
         block
-        for step in (2 * _GREATEST_DEPTH, _GREATEST_DEPTH)
+        for step in (2 * PORTABLE_BLOCK, PORTABLE_BLOCK)
         for block in range(min(asked, columns) // step * step, 0, -step)
-        if columns % block == 0
+        if columns % block == 0 and (scheme.bits, block) != _BROKEN_ON_ARM
     )
     block = next(smaller, columns) if asked < columns else columns
     chosen = "one block each" if block == columns else f"blocks of {block}"

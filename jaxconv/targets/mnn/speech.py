@@ -15,13 +15,18 @@ from jaxconv.recipe import Recipe
 from jaxconv.targets.mnn import flatbuffer
 from jaxconv.targets.mnn.graph import Graph
 from jaxconv.targets.mnn.layout import Layout
-from jaxconv.targets.mnn.names import TALKER, TALKER_EMBEDDING
+from jaxconv.targets.mnn.names import TALKER, TALKER_EMBEDDING, VOICES
 from jaxconv.targets.mnn.network import Decoder
 from jaxconv.targets.mnn.schemes import encoder_schemes
 
 Voices = Mapping[str, Mapping[str, NDArray[np.float32]]]
 
 _RUNTIME_NAMES = {"ref_mel": "cond", "cond": "spk", "bos_token": "bos_token"}
+_USUAL_VOICE = "Chelsie"  # the runtime's own default
+
+
+def default_voice(voices: Voices) -> str:
+    return _USUAL_VOICE if _USUAL_VOICE in voices else next(iter(voices))
 
 
 def plan_talker(talker: Talker, voices: Voices, recipe: Recipe, widened: Collection[str]) -> Plan:
@@ -32,7 +37,7 @@ def plan_talker(talker: Talker, voices: Voices, recipe: Recipe, widened: Collect
     layout.place_floats(EMBEDDING, talker.embedding, FloatEncoder("bfloat16"), TALKER_EMBEDDING)
     documents = {
         f"{TALKER}.mnn": partial(_graph, talker, layout, recipe.legacy),
-        "spk_dict.mnn": partial(_voices, voices, recipe.legacy),
+        f"{VOICES}.mnn": partial(_voices, voices, recipe.legacy),
     }
     return layout.plan(documents, schemes.notes)
 
@@ -44,7 +49,7 @@ def _graph(talker: Talker, layout: Layout, legacy: bool) -> bytes:
     hidden = decoder.run(decoder.ops.linear(rows.packed(width), PROJECTION))
     logits = forward.logits(decoder.ops, decoder.architecture, hidden)
     named = logits.unpacked(1, -1, decoder.architecture.vocabulary, name="logits")
-    return flatbuffer.encode(graph.net([named], ["logits"], legacy))
+    return flatbuffer.encode(graph.net([named], ["logits"]))
 
 
 def _voices(voices: Voices, legacy: bool) -> bytes:
@@ -54,4 +59,4 @@ def _voices(voices: Voices, legacy: bool) -> bytes:
         for speaker, voice in voices.items()
         for key, name in _RUNTIME_NAMES.items()
     ]
-    return flatbuffer.encode(graph.net(constants, [str(x.node.name) for x in constants], legacy))
+    return flatbuffer.encode(graph.net(constants, [str(x.node.name) for x in constants]))

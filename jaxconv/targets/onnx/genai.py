@@ -23,7 +23,7 @@ def genai_obstacle(architecture: Architecture) -> str | None:
 def genai_config(source: CheckpointSource) -> dict[str, Any]:
     architecture, tokenizer = source.model.architecture, source.tokenizer
     attention, generation = architecture.layers[0].attention, source.checkpoint.generation
-    stops = [index for index in tokenizer.stop_ids if index < architecture.vocabulary]
+    stops = tokenizer.stops_within(architecture.vocabulary)
     decoder = {
         "filename": names.GRAPH_FILE,
         "session_options": {"provider_options": []},

@@ -8,11 +8,11 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from jaxconv.targets.onnx.layout import Initializer
-from jaxconv.targets.onnx.names import DATA_FILE
+from jaxconv.targets.onnx.names import DATA_FILE, GATHER, MATMUL
 from jaxconv.version import __version__
 
 _OPSETS, _IR_VERSION = {"": 23, "com.microsoft": 1}, 11
-_CONTRIBUTED = ("MatMulNBits", "GatherBlockQuantized")
+_CONTRIBUTED = (MATMUL, GATHER)
 
 Shape = Sequence[int | str]
 

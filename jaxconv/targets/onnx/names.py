@@ -8,3 +8,6 @@ PRESENT = ("present.%d.key", "present.%d.value")
 
 # A module's initializers are named by adding these.
 WEIGHT, SCALES, ZERO_POINTS, BIAS = ".weight", ".scales", ".zero_points", ".bias"
+AS_ROWS = ".rows"
+"""Follows the name of a quantized head, where the embedding reads the same bytes."""
+MATMUL, GATHER = "MatMulNBits", "GatherBlockQuantized"

@@ -12,7 +12,17 @@ from jaxconv.model.model import Model
 from jaxconv.model.ops import Function, Ops
 from jaxconv.targets.onnx.graph import Graph, Value
 from jaxconv.targets.onnx.layout import Layout
-from jaxconv.targets.onnx.names import BIAS, PAST, PRESENT, SCALES, WEIGHT, ZERO_POINTS
+from jaxconv.targets.onnx.names import (
+    AS_ROWS,
+    BIAS,
+    GATHER,
+    MATMUL,
+    PAST,
+    PRESENT,
+    SCALES,
+    WEIGHT,
+    ZERO_POINTS,
+)
 
 # Not minus infinity, which would make NaN of a padding token that sees nothing.
 _HIDDEN = np.float32(-1e30)
@@ -58,9 +68,9 @@ class OnnxOps:
             return self.graph.stored(table).then("Gather", ids).as_float()
         # The same bytes under a second name, as rows.
         shape = (table.shape[0], table.shape[1] * table.shape[2])
-        rows = self.graph.stored(replace(table, name=f"{table.name}.rows", shape=shape))
+        rows = self.graph.stored(replace(table, name=table.name + AS_ROWS, shape=shape))
         return rows.then(
-            "GatherBlockQuantized",
+            GATHER,
             ids,
             *self._grids(owner),
             bits=scheme.bits,
@@ -77,7 +87,7 @@ class OnnxOps:
             result = x.then("MatMul", self._floats(owner + WEIGHT).then("Transpose"))
         else:
             result = x.then(
-                "MatMulNBits",
+                MATMUL,
                 self._stored(owner + WEIGHT),
                 *self._grids(owner),
                 K=columns,
@@ -179,9 +189,7 @@ class OnnxOps:
         return bias + by_row * distance.as_float()
 
     def _name(self, module: str) -> str:
-        if self.expert is not None:
-            module = parts.expert_module(self.expert, module)
-        return module if self.layer is None else parts.layer_scope(self.layer) + module
+        return parts.scoped(module, self.layer, self.expert)
 
     def _stored(self, name: str) -> Value:
         return self.graph.stored(self.layout.initializers[name])

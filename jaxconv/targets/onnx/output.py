@@ -12,9 +12,9 @@ from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
 from jaxconv.targets.onnx.names import BIAS, GENAI_FILE, GRAPH_FILE, WEIGHT
 from jaxconv.targets.onnx.runtime import (
-    Encoder,
     GenaiModel,
     GenaiTokenizer,
+    TextEncoder,
     require_runtime,
     run_steps,
 )
@@ -57,7 +57,7 @@ class OnnxOutput(Runnable):
         if questions.steps:
             logits = run_steps(self.path, questions.steps, exact=exact)
         if not (self.path / GENAI_FILE).exists():
-            encode = Encoder(self.path).encode
+            encode = TextEncoder(self.path).encode
             return Answers(logits, [encode(t, framed=True) for t in questions.texts], [], [], [])
         tokenizer = GenaiTokenizer(self.path)
         prompts = list(map(tokenizer.prompt, questions.chats))

@@ -6,7 +6,7 @@ from functools import partial
 from jaxconv.engine.plan import Plan
 from jaxconv.files import json_bytes
 from jaxconv.model.model import Model
-from jaxconv.recipe import ENCODER_OPTIONS, OPTIONS, Recipe
+from jaxconv.recipe import SCHEME_OPTIONS, Recipe
 from jaxconv.sources.opened import CheckpointSource
 from jaxconv.targets.codes import Schemes
 from jaxconv.targets.onnx.genai import genai_config, genai_obstacle
@@ -18,7 +18,7 @@ from jaxconv.targets.tokenizer_files import tokenizer_documents
 
 
 def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: Manifest) -> Plan:
-    layout, notes = Layout(source.model, schemes), [*schemes.notes, *source.tokenizer.notes]
+    layout, notes = Layout(source.model, schemes), list(schemes.notes)
     documents: dict[str, Callable[[], bytes]] = {
         GRAPH_FILE: partial(_graph, source.model, layout),
         **tokenizer_documents(source),
@@ -37,5 +37,4 @@ def _graph(model: Model, layout: Layout) -> bytes:
     return build_graph(model, layout)
 
 
-_OPTIONS = {*OPTIONS, "rule"} - {"runtime", "target_bpw", "type", "sm", "tp", *ENCODER_OPTIONS}
-TARGET = Target("onnx", _OPTIONS, choose_schemes, _plan)
+TARGET = Target("onnx", SCHEME_OPTIONS, choose_schemes, _plan)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxconv.errors import JaxconvError
+from jaxconv.errors import JaxconvError, install_advice
 from jaxconv.files import read_settings, read_text
 from jaxconv.model.positions import positions_at
 from jaxconv.targets.onnx import names
@@ -25,7 +25,7 @@ _PACKAGES = ("onnxruntime", "onnxruntime_genai")
 
 def require_runtime() -> None:
     if not all(map(find_spec, _PACKAGES)):
-        raise JaxconvError("this needs ONNX Runtime: install jaxconv with its `onnx` extra")
+        raise JaxconvError(f"this needs ONNX Runtime: {install_advice('onnx')}")
 
 
 def load_package(name: str) -> Any:
@@ -70,7 +70,7 @@ def run_steps(folder: Path, steps: Sequence[Sequence[int]], *, exact: bool) -> N
     return np.concatenate(rows)
 
 
-class Encoder:
+class TextEncoder:
     """tokenizer.json in the library that defines it, since genai splits some text otherwise."""
 
     @_explaining()
@@ -86,7 +86,7 @@ class Encoder:
         return list(self._library.encode(text, add_special_tokens=framed).ids)
 
 
-class GenaiTokenizer(Encoder):
+class GenaiTokenizer(TextEncoder):
     @_explaining()
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)

@@ -15,6 +15,7 @@ from jaxconv.targets.settings import (
     rounding_method,
     specific_settings,
     with_scales_widened,
+    with_source_scales,
 )
 
 _BLOCKS = (256, 128, 64, 32, 16)
@@ -36,9 +37,8 @@ def choose_schemes(model: Model, recipe: Recipe, widened: Collection[str]) -> Sc
         settings = following_source(asked, tensor, quantized)
         scheme = _fit(settings.scheme(), tensor, notes)
         if can_keep(tensor, scheme, may_reorder=tensor is not model.weights[EMBEDDING]):
-            assert tensor.scheme
             kept.append(module)
-            scheme = replace(scheme, scale_bits=settings.scale_bits or tensor.scheme.scale_bits)
+            scheme = with_source_scales(tensor, scheme, settings, notes)
         if module in widened:
             scheme = with_scales_widened(module, tensor, scheme, settings, notes)
         matrices[module] = scheme

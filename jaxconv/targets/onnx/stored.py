@@ -11,7 +11,7 @@ from jaxconv.errors import JaxconvError
 from jaxconv.files import read_bytes
 from jaxconv.model.tensor import FilePlane, Tensor
 from jaxconv.scheme import Scheme
-from jaxconv.targets.onnx.names import SCALES, WEIGHT, ZERO_POINTS
+from jaxconv.targets.onnx.names import AS_ROWS, GATHER, MATMUL, SCALES, WEIGHT, ZERO_POINTS
 
 if TYPE_CHECKING:
     import jax
@@ -34,9 +34,9 @@ def external_tensors(path: Path) -> dict[str, Tensor]:
     try:
         stored = {t.name: _tensor(path.parent, t) for t in graph.initializer if t.external_data}
         for node in graph.node:
-            if node.op_type in ("MatMulNBits", "GatherBlockQuantized"):
+            if node.op_type in (MATMUL, GATHER):
                 _join(node, stored)
-        return {name: tensor for name, tensor in stored.items() if not name.endswith(".rows")}
+        return {name: tensor for name, tensor in stored.items() if not name.endswith(AS_ROWS)}
     # A name that is not UTF-8 comes as bytes.
     except (KeyError, ValueError, IndexError, TypeError, ZeroDivisionError):
         raise JaxconvError(f"{path} is damaged, or names its tensors in a way of its own") from None
@@ -53,8 +53,8 @@ def _tensor(folder: Path, proto: onnx.TensorProto) -> Tensor:
 
 
 def _join(node: onnx.NodeProto, stored: dict[str, Tensor]) -> None:
-    name = node.input[node.op_type == "MatMulNBits"]
-    module = name.removesuffix(".rows").removesuffix(WEIGHT)
+    name = node.input[node.op_type == MATMUL]
+    module = name.removesuffix(AS_ROWS).removesuffix(WEIGHT)
     if module + SCALES not in stored:
         return  # joined already, or another exporter's
     numbers = {attribute.name: attribute.i for attribute in node.attribute}

@@ -13,11 +13,12 @@ from peft.helpers import rescale_adapter_scale
 from safetensors.torch import load_file
 
 import jaxconv
+from jaxconv.api.recorded import reopen_source
 from jaxconv.manifest import read_manifest
 from jaxconv.model.binding import bind
 from jaxconv.model.loading import load
 from jaxconv.sources.locate import open_checkpoint
-from jaxconv.sources.lora import merge, open_adapter, recorded_adapters
+from jaxconv.sources.lora import merge, open_adapter
 from jaxconv.targets.mnn.runtime import Runtime
 from tests.support.adapters import WEIGHTS, Tuned, assert_adapted
 from tests.support.mnn import mnn_logits, stored_weights
@@ -129,7 +130,7 @@ def test_a_later_copy_of_the_base_undoes_nothing(llama, tmp_path):
 def test_scale_is_applied_and_recorded(llama, tmp_path, out):
     tuned = Tuned.build(llama.model, tmp_path / "adapter", target_modules=["q_proj"])
     jaxconv.convert(llama.folder, out, bits=32, lora=[f"style={tuned.folder}"], lora_scale=0.5)
-    rebuilt = bind(merge(open_checkpoint(llama.folder), recorded_adapters(read_manifest(out))))
+    rebuilt = reopen_source(out, read_manifest(out), None, None, None).model
     with rescale_adapter_scale(tuned.model, 0.5):
         assert_adapted(mnn_logits(out), tuned.logits(), llama.logits())
         assert_weights(rebuilt, tuned.merged())
@@ -175,6 +176,6 @@ def test_a_hub_adapter_is_rebuilt_from_its_recorded_commit(llama, tmp_path, out,
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
     jaxconv.convert(llama.folder, out, bits=32, lora="owner/adapter@main")
-    rebuilt = bind(merge(open_checkpoint(llama.folder), recorded_adapters(read_manifest(out))))
+    rebuilt = reopen_source(out, read_manifest(out), None, None, None).model
     assert asked == [("owner/adapter", "main", True), ("owner/adapter", "c0ffee", True)]
     assert_weights(rebuilt, tuned.merged())

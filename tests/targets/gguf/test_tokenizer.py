@@ -9,7 +9,8 @@ from tokenizers import normalizers, pre_tokenizers
 import jaxconv
 from jaxconv import JaxconvError
 from jaxconv.families import chat_formats
-from jaxconv.sources.tokenizer.reference import PROBE_CHATS, Reference
+from jaxconv.sources.tokenizer.probes import PROBE_CHATS
+from jaxconv.sources.tokenizer.reference import Reference
 from jaxconv.targets.gguf.output import GgufOutput
 from jaxconv.targets.output import Questions
 from tests.support import tokenizers as make

@@ -130,3 +130,10 @@ def test_values_that_cannot_be_stored(wide, tmp_path, out, kind):
         with pytest.raises(JaxconvError, match=f"{UP}.* {cause}"):
             jaxconv.convert(source, out, to="gguf", type=kind)
     assert not out.exists()
+
+
+def test_a_rule_takes_the_names_that_a_dry_run_prints(wide, out):
+    recipe = {"rule": [{"match": "blk.*.attn_q.weight", "bits": 8}]}
+    tensors = jaxconv.convert(wide.folder, out, to="gguf", recipe=recipe, dry_run=True).tensors
+    assert [t.scheme for t in tensors if "attn_q" in t.name] == ["Q8_0"] * 4
+    assert {t.scheme for t in tensors if "attn_k" in t.name} == {"Q4_K"}

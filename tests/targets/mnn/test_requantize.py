@@ -1,15 +1,17 @@
 """An MNN folder as the source."""
 
 import json
+import os
 
 import numpy as np
 import pytest
 
 import jaxconv
 from jaxconv import JaxconvError
+from jaxconv.targets.mnn import flatbuffer
 from tests.support.cases import BUILDERS
 from tests.support.mnn import LOW_MEMORY, convert_json_graph, mnn_logits, mnnconvert, stored_weights
-from tests.support.models import relative_error
+from tests.support.models import edit_json, relative_error
 from tests.support.program import contents
 
 
@@ -94,3 +96,38 @@ def test_what_cannot_be_carried_over_is_refused(llama, old, out):
         file.flush()
         with pytest.raises(JaxconvError, match=r"q_proj is damaged, or is not .* an even grid"):
             jaxconv.convert(old, out, dry_run=True)
+
+
+@pytest.mark.parametrize("block", [4, 64])
+def test_the_rounding_of_activations_follows_the_new_blocks(llama, old, out, block):
+    jaxconv.convert(llama.folder, old, bits=8, block=68 - block)
+    jaxconv.convert(old, out, bits=4, block=block)
+    assert json.loads((out / "config.json").read_text())["dynamic_option"] == 2 * (block == 64)
+    assert relative_error(mnn_logits(out, LOW_MEMORY), mnn_logits(out)) < 0.1
+
+
+def test_files_are_found_however_the_config_spells_them(llama, old, out):
+    jaxconv.convert(llama.folder, old, bits=8)
+    edit_json(old / "config.json", llm_model="./llm.mnn", llm_weight="./llm.mnn.weight")
+    (old / "onnx").mkdir()
+    assert "the subfolder onnx is not copied" in jaxconv.convert(old, out, bits=4).notes
+    assert relative_error(mnn_logits(out), llama.logits(stored_weights(out))) < 1e-3
+
+    (old / "llm.mnn").rename(old / "onnx" / "llm.mnn")
+    edit_json(old / "config.json", llm_model="onnx/llm.mnn")
+    with pytest.raises(JaxconvError, match=r"`llm_model` is onnx/llm\.mnn; move it"):
+        jaxconv.convert(old, out, bits=4, force=True)
+
+
+def test_a_constant_in_the_weight_file_is_refused(llama, old, out):
+    jaxconv.convert(llama.folder, old)
+    net, size = (
+        flatbuffer.decode((old / "llm.mnn").read_bytes()),
+        (old / "llm.mnn.weight").stat().st_size,
+    )
+    main = {"dims": [2, 64], "dataType": "DT_FLOAT", "external": [size, 512]}
+    net["oplists"].append({"type": "Const", "name": "table", "main_type": "Blob", "main": main})
+    (old / "llm.mnn").write_bytes(flatbuffer.encode(net))
+    os.truncate(old / "llm.mnn.weight", size + 512)
+    with pytest.raises(JaxconvError, match="holds data that jaxconv cannot move"):
+        jaxconv.convert(old, out)

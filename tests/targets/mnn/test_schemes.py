@@ -197,3 +197,28 @@ def test_a_value_that_is_not_finite_names_the_tensor(source, out, name, value, b
     with pytest.raises(JaxconvError, match=f"{name} holds a NaN"):
         jaxconv.convert(source, out, bits=bits, separate_embed=True)
     assert not out.exists()
+
+
+def test_as_configured_an_outlier_spoils_only_its_own_block(source, out):
+    """One scale for a whole token would round every other channel to nothing."""
+    tensors, norm = read_tensors(source), "model.layers.0.post_attention_layernorm.weight"
+    tensors[norm][5] *= 512
+    for name in ("gate", "up"):
+        tensors[f"model.layers.0.mlp.{name}_proj.weight"][:, :64] = 0
+    edit_tensors(source, tensors)
+    jaxconv.convert(source, out, bits=8)
+    exact, by_token = mnn_logits(out), mnn_logits(out, LOW_MEMORY | {"dynamic_option": 0})
+    assert (
+        relative_error(mnn_logits(out, LOW_MEMORY), exact)
+        < 0.1
+        < 0.5
+        < relative_error(by_token, exact)
+    )
+
+
+def test_4_bit_blocks_of_16_are_never_chosen(tmp_path, out):
+    tiny = Tiny.build("llama", tmp_path / "source", intermediate_size=16 * 7)
+    for bits, block in ((4, "one block a row"), (8, "block 16")):
+        tensors = jaxconv.convert(tiny.folder, out, bits=bits, dry_run=True).tensors
+        assert all(block in tensor.scheme for tensor in tensors if "down" in tensor.name)
+    assert "NaN on phones" in jaxconv.convert(tiny.folder, out, block=16, dry_run=True).notes[0]

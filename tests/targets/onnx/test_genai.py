@@ -8,7 +8,8 @@ import torch
 import transformers
 
 import jaxconv
-from jaxconv.sources.tokenizer.reference import PROBE_CHATS, PROBE_TEXTS, Reference
+from jaxconv.sources.tokenizer.probes import PROBE_CHATS, PROBE_TEXTS
+from jaxconv.sources.tokenizer.reference import Reference
 from jaxconv.targets.onnx.runtime import GenaiTokenizer
 from tests.support.tokenizer_sources import SOURCES
 
@@ -27,6 +28,12 @@ def test_ids_and_prompts(roomy, tmp_path, out, name):
     # Its own tokenizer differs on digits and on runs of spaces, with any file.
     own = genai.Tokenizer(str(out)).encode(PROBE_TEXTS[0])
     assert [*reference.prefix_ids, *own] == reference.encode(PROBE_TEXTS[0])
+    marked = "the<reserved_106>end"
+    assert library.encode(marked) == reference.encode(marked)
+    if name == "tokenizer.model":
+        assert library.convert_tokens_to_ids("<reserved_106>") in genai.Tokenizer(str(out)).encode(
+            marked
+        )
 
 
 def test_greedy_generation_is_that_of_transformers(llama, out):

@@ -28,6 +28,10 @@ class Site:
     def take(self, tensor: Tensor) -> Tensor:
         return tensor if self.rows is None else tensor.take(self.rows)
 
+    def narrow(self, update: Update) -> Update:
+        magnitude = update.magnitude and self.take(update.magnitude)
+        return replace(update, b=self.take(update.b), magnitude=magnitude)
+
 
 @dataclass(frozen=True)
 class Branch:
@@ -58,8 +62,7 @@ class Branch:
         """`gain` and `shift`, unless they change nothing."""
         site, update = self.site, self.update
         if update and update.magnitude:
-            own = replace(update, b=site.take(update.b), magnitude=site.take(update.magnitude))
-            gain = dora_gains(site.weight, own).reshape(-1)
+            gain = dora_gains(site.weight, site.narrow(update)).reshape(-1)
             if not np.isfinite(gain).all():
                 raise not_finite(update.magnitude)
         elif self.trained_bias:

@@ -16,7 +16,7 @@ from jaxconv.targets.mnn.lora.branch import Site
 from jaxconv.targets.mnn.lora.matching import Linear, resized
 from jaxconv.targets.mnn.lora.structure import Operator, modules_by_structure
 from jaxconv.targets.mnn.names import module_name
-from jaxconv.targets.mnn.reader import MnnFolder, Stored
+from jaxconv.targets.mnn.reader import MnnFolder, Placed
 
 _FROM_SOURCE = "convert the base's source with --lora and --lora-split instead"
 _WRAPPERS = re.compile(r"^((model|language_model)\.)+")
@@ -93,10 +93,10 @@ class FolderHost:
         )
 
     @cached_property
-    def _stored(self) -> dict[str, Stored]:
+    def _stored(self) -> dict[str, Placed]:
         return {stored.info.name: stored for stored in self._folder.contents()}
 
-    def _stored_for(self, operator: str) -> Stored:
+    def _stored_for(self, operator: str) -> Placed:
         if (name := module_name(operator)) not in self._stored:
             raise JaxconvError(
                 f"{self._graph} keeps the weights of {operator} out of its weight file"

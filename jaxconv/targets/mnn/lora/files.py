@@ -4,11 +4,13 @@ import mmap
 import re
 import struct
 from collections.abc import Collection, Sequence
+from itertools import chain
 from pathlib import Path
 
 from flatbuffers.table import Table
 
 from jaxconv.errors import JaxconvError
+from jaxconv.targets.mnn.names import ENCODERS, VOICES
 from jaxconv.targets.mnn.schema import TABLES
 
 DEFAULT_NAME = "lora"
@@ -18,7 +20,7 @@ MAKER = "jaxconv adapter"
 # The runtime pastes the name into JSON, so it must need no escaping either.
 _NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 # Graphs that the runtime looks for in a model's folder.
-_RESERVED = ("llm", "visual", "audio", "talker", "embedding", "lm", "mtp", "eagle")
+_RESERVED = ("llm", "embedding", "lm", "mtp", "eagle", VOICES, *chain(*ENCODERS.values()))
 
 
 def graph_file(name: str | None) -> str:
@@ -48,7 +50,12 @@ def is_our_adapter(path: Path) -> bool:
 
 def check_graph(path: Path) -> None:
     if not path.is_file():
-        raise JaxconvError(f"{path} is missing; `jaxconv convert --lora-split` writes adapters")
+        present = [
+            other.stem for other in sorted(path.parent.glob("*.mnn")) if is_our_adapter(other)
+        ]
+        hint = "`jaxconv convert --lora-split` writes adapters"
+        hint = f"the adapters there are {', '.join(present)}" if present else hint
+        raise JaxconvError(f"{path} is missing; {hint}")
     if _maker(path) is None:
         raise JaxconvError(f"{path} is cut off, or is not an MNN graph")
 

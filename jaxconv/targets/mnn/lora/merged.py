@@ -13,20 +13,23 @@ from jaxconv.targets.mnn.names import module_name
 _NEEDS_SOURCE = "can be merged only into the model's source, not into an MNN folder"
 
 
-def merge_into_folder(modules: Modules, host: FolderHost, adapters: Sequence[Adapter]) -> Modules:
-    weights, biases = dict(modules.weights), dict(modules.biases)
+def merge_into_folder(
+    modules: Modules, host: FolderHost, adapters: Sequence[Adapter]
+) -> tuple[Modules, list[str]]:
+    """Also gives notes for the user."""
+    weights, biases, notes = dict(modules.weights), dict(modules.biases), []
     for adapter in adapters:
         embeddings = (update.a for update in adapter.updates.values() if update.embedding)
         for tensor in (*adapter.trained.values(), *embeddings):
             raise adapter.error(tensor, _NEEDS_SOURCE)
-        for branch in match_branches(adapter, host)[0]:
+        branches, own_notes = match_branches(adapter, host)
+        notes += own_notes
+        for branch in branches:
             site, update, module = branch.site, branch.update, module_name(branch.site.operator)
             assert update
-            magnitude = update.magnitude and site.take(update.magnitude)
-            own = replace(update, b=site.take(update.b), magnitude=magnitude)
-            weights[module] = updated_weight(weights[module], own)
+            weights[module] = updated_weight(weights[module], site.narrow(update))
             if update.bias:
                 if module not in biases:
                     raise adapter.error(update.bias, "has no bias in the base to merge into")
                 biases[module] = updated_bias(biases[module], site.take(update.bias), update)
-    return replace(modules, weights=weights, biases=biases)
+    return replace(modules, weights=weights, biases=biases), notes

@@ -19,8 +19,12 @@ from jaxconv.targets.mnn.schema import TABLES
 MAX_GRAPH_BYTES = 2**31 - 2**28
 
 _NAME, _INPUTS, _OUTPUTS = (TABLES["Op"][f].slot for f in ("name", "inputIndexes", "outputIndexes"))
-_NET_MAKER, _NET_OPERATORS, _NET_TENSORS, _NET_SUBGRAPHS = 0, 3, 7, 10
-_SUBGRAPH_TENSORS, _SUBGRAPH_OPERATORS = 3, 4
+_NET_MAKER, _NET_OPERATORS, _NET_TENSORS, _NET_SUBGRAPHS = (
+    TABLES["Net"][field].slot for field in ("bizCode", "oplists", "tensorName", "subgraphs")
+)
+_SUBGRAPH_TENSORS, _SUBGRAPH_OPERATORS = (
+    TABLES["SubGraphProto"][field].slot for field in ("tensors", "nodes")
+)
 
 
 def added_size(branches: Sequence[Branch]) -> int:

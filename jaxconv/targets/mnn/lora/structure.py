@@ -12,9 +12,8 @@ from jaxconv.families import architecture as parts
 
 Operator = Mapping[str, Any]
 
-# Numbers stand for the operator types that our schema has no name for.
-_MEASURING = {"Rank", 66, "Shape", 80, "Size", 82}
-_ACTIVATING = {"UnaryOp", "ReLU", "ReLU6", 70, "Sigmoid", 81, "TanH", 95}
+_MEASURING = {"Rank", "Shape", "Size"}
+_ACTIVATING = {"UnaryOp", "ReLU", "ReLU6", "Sigmoid", "TanH"}
 
 
 def modules_by_structure(operators: Sequence[Operator]) -> dict[str, Operator]:

@@ -26,8 +26,7 @@ def encode_tokenizer(
 
     The runtime encodes a prompt `in_pieces` if it has pictures, and gives each piece the prefix.
     """
-    tokenizer.check_fits(rows)
-    notes = list(tokenizer.notes)
+    notes: list[str] = []
     prefix_ids = tokenizer.prefix_ids
     llm_config: dict[str, Any] = {}
     drops_prefix_text = False
@@ -55,10 +54,8 @@ def encode_tokenizer(
         }
     if in_pieces and prefix_ids:
         notes.append(f"MNN repeats {tokenizer.prefix_text} after each picture")
-    if tokenizer.suffix_ids:
-        suffix = "".join(tokenizer.tokens[index] for index in tokenizer.suffix_ids)
-        notes.append(f"MNN cannot append {suffix} to raw text; only a chat template can")
-    stop_ids = [index for index in tokenizer.stop_ids if index < rows]
+    notes += tokenizer.suffix_notes("MNN")
+    stop_ids = tokenizer.stops_within(rows)
     if not stop_ids:
         notes.append("the model names no stop token, so generation runs to max_new_tokens")
 

@@ -15,7 +15,6 @@ from jaxconv.sources.tokenizer.model import (
     AddedToken,
     ByteLevel,
     Metaspace,
-    PieceKind,
     Prepend,
     Replace,
     Split,
@@ -54,7 +53,7 @@ class Pipeline:
         rewrites = any(not isinstance(step, UnicodeForm) for step in tokenizer.normalizers)
         early = [token for token in tokenizer.added if not (token.normalized and rewrites)]
         late = [self._normalized(t) for t in tokenizer.added if t.normalized and rewrites]
-        late += self._user_defined()
+        late += tokenizer.user_defined
         self._refuse_unbuildable(bool(late))
 
         self.added = [] if self._marks_start else early  # for the runtime to cut out
@@ -102,15 +101,6 @@ class Pipeline:
             elif isinstance(step, Replace):
                 text = text.replace(step.old, step.new)
         return replace(token, text=text)
-
-    def _user_defined(self) -> list[AddedToken]:
-        tokenizer = self._tokenizer
-        added = {token.id for token in tokenizer.added}
-        return [
-            AddedToken(index, tokenizer.tokens[index])
-            for index, kind in enumerate(tokenizer.kinds)
-            if kind is PieceKind.USER_DEFINED and index not in added
-        ]
 
     def _mark(self, tokens: Sequence[AddedToken]) -> Iterable[bytes]:
         if len(self._marks) + len(tokens) > len(PRIVATE):

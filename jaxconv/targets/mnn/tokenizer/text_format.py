@@ -18,10 +18,7 @@ def encode_text_format(
     if tokenizer.algorithm != "bpe" or tokenizer.printed:
         raise JaxconvError("tokenizer.txt cannot express this tokenizer; it needs MNN 3.5 or later")
     tokens = padded_tokens(tokenizer, rows)
-    whole = {token.id: token.text for token in tokenizer.added}
-    for index, kind in enumerate(tokenizer.kinds):
-        if kind is PieceKind.USER_DEFINED:
-            whole.setdefault(index, tokens[index])
+    whole = {token.id: token.text for token in (*tokenizer.added, *tokenizer.user_defined)}
     if any(token.lstrip or token.rstrip for token in tokenizer.added):
         notes.append("tokenizer.txt keeps the whitespace that some added tokens should absorb")
     if tokenizer.byte_level:

@@ -9,7 +9,8 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, pre_
 
 from jaxconv.errors import JaxconvError
 from jaxconv.sources.tokenizer.byte_alphabet import ALPHABET
-from jaxconv.sources.tokenizer.reference import PROBE_TEXTS, Reference
+from jaxconv.sources.tokenizer.probes import PROBE_TEXTS
+from jaxconv.sources.tokenizer.reference import Reference
 from tests.support.tokenizers import (
     LLAMA3_SPLIT,
     QWEN_SPLIT,

@@ -7,7 +7,8 @@ import tiktoken
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
 from jaxconv.families import chat_formats
-from jaxconv.sources.tokenizer.reference import PROBE_CHATS, Reference
+from jaxconv.sources.tokenizer.probes import PROBE_CHATS
+from jaxconv.sources.tokenizer.reference import Reference
 from tests.support.tokenizers import (
     QWEN_SPLIT,
     MnnTokenizer,

@@ -6,7 +6,8 @@ from transformers import PreTrainedTokenizerFast
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families import chat_formats
-from jaxconv.sources.tokenizer.reference import PROBE_CHATS, Reference
+from jaxconv.sources.tokenizer.probes import PROBE_CHATS
+from jaxconv.sources.tokenizer.reference import Reference
 from tests.support.tokenizers import (
     CHATML,
     MnnTokenizer,

@@ -10,7 +10,8 @@ import pytest
 from jaxconv.errors import JaxconvError
 from jaxconv.families import chat_formats
 from jaxconv.sources.tokenizer import load_tokenizer
-from jaxconv.sources.tokenizer.reference import PROBE_TEXTS, Reference
+from jaxconv.sources.tokenizer.probes import PROBE_TEXTS
+from jaxconv.sources.tokenizer.reference import Reference
 from jaxconv.targets.mnn.tokenizer import encode_tokenizer
 from tests.support.tokenizers import (
     CHATML,

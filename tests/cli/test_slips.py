@@ -1,0 +1,129 @@
+"""Mistakes that people make get a message that names them, or the result that was meant."""
+
+import codecs
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxconv
+from jaxconv import JaxconvError
+from jaxconv.cli.app import run
+from jaxconv.sources.tokenizer import load_tokenizer
+from tests.support.gguf_files import write_gguf
+from tests.support.program import run_jaxconv
+
+
+@pytest.fixture(autouse=True)
+def places(llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model").symlink_to(llama.folder)
+    jaxconv.convert("model", "made")
+    for file in ("adapter/adapter_config.json", "files/small.gguf"):
+        Path(file).parent.mkdir()
+        Path(file).write_text("{}")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("convert model -o model.gguf", "model.gguf would hold mnn; add --to gguf"),
+        ("convert model -o model.onnx --to gguf", "would hold gguf; add --to onnx"),
+        ("convert model -o new/ --to gguf", "new/ is a folder, and this format is one file"),
+        ("convert model -o files/small.gguf/x", "small.gguf is a file, so the output cannot"),
+        ("convert model -o files", "pass --force to write beside its files"),
+        ("convert model -o new --recipe model", "model is a folder, not a file"),
+        ("convert adapter -o new", "this is an adapter, so convert its base model"),
+        ("convert files -o new", "name its file, as in files/small.gguf"),
+        ("chat nothing", "nothing is missing"),
+        ("chat made --prompt caf\udce9", "the prompt is not UTF-8 text"),
+        ("compare model --scheme 4,gtpq", "did you mean `gptq`?"),
+        ("compare model --scheme 3,4", "repeat --scheme"),
+        ("compare model --scheme head-bits=8,head_bits=4", "gives an option twice"),
+    ],
+)
+def test_on_the_command_line(line, message, capfd):
+    before = os.listdir()
+    assert run(line.split()) == 1
+    assert message in capfd.readouterr().err
+    assert os.listdir() == before
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jaxconv.convert("model", "made", force="false"), "`force` must be true or false"),
+        (lambda: jaxconv.batch([], report="report.html"), "`report` must be a function"),
+        (lambda: jaxconv.chat("made", [{"role": "user"}]), "must be one turn's text"),
+        (lambda: jaxconv.chat("made", "Hi", max_tokens=0), "`max_tokens` must be 1 or more"),
+        (lambda: jaxconv.load("model").logits([1, 2]), r"as \[batch, tokens\]"),
+        (lambda: jaxconv.load("model").logits([[1], [1, 2]]), r"as \[batch, tokens\]"),
+        (lambda: jaxconv.load("model").logits([[1.5]]), "must be integers"),
+        (lambda: jaxconv.load("model").sample([[1]], 0), "`count` must be 1 or more"),
+        (lambda: (m := jaxconv.load("model")).logits([[1]], m.cache(2, 4)), "a batch of 2, not 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_in_python(call, message):
+    with pytest.raises(JaxconvError, match=message):
+        call()
+
+
+def test_numpys_numbers_serve_as_options():
+    jaxconv.convert("model", "new", bits=np.int64(8))
+    assert jaxconv.inspect("new").manifest["recipe"] == {"bits": 8}
+
+
+def test_a_folder_that_mnn_cannot_load_says_why():
+    Path("made/tokenizer.mtok").unlink()
+    with pytest.raises(JaxconvError, match=r"tokenizer\.mtok is missing"):
+        jaxconv.chat("made", "Hi")
+    config = Path("made/config.json")
+    config.write_bytes(codecs.BOM_UTF8 + config.read_bytes())
+    with pytest.raises(JaxconvError, match="starts with a byte-order mark"):
+        jaxconv.chat("made", "Hi")
+
+
+def test_a_terminal_that_lacks_a_character_gets_its_escape():
+    jaxconv.convert("model", "模型")
+    done = run_jaxconv(
+        "convert",
+        "model",
+        "-o",
+        "模型",
+        "--force",
+        "--dry-run",
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert (done.returncode, done.stdout.split()[-1]) == (0, r"\u6a21\u578b")
+
+
+@pytest.mark.parametrize(
+    ("typed", "revision"),
+    [
+        ("owner/name/", None),
+        ("https://huggingface.co/owner/name/tree/main", None),
+        ("owner/name/q8/model.gguf@v1", "v1"),
+        ("https://huggingface.co/owner/name/blob/main/q8/model.gguf", None),
+    ],
+)
+def test_hub_ids_as_they_are_pasted(llama, monkeypatch, typed, revision):
+    folder, asked = llama.copy(Path("c0ffee").resolve()), []
+    (folder / "q8").mkdir()
+    write_gguf(folder, folder / "q8" / "model.gguf")
+    monkeypatch.setattr("jaxconv.sources.hub.snapshot", lambda *call: asked.append(call) or folder)
+    jaxconv.convert(typed, "new")
+    assert asked[0][:2] == ("owner/name", revision)
+    assert (asked[0][2] == ["q8/model.gguf"]) == ("gguf" in typed)
+    assert jaxconv.inspect("new").manifest["revision"] == "c0ffee"
+
+
+@pytest.mark.parametrize("to", ["mnn", "gguf", "onnx", "trtllm"])
+def test_every_format_passes_on_what_was_chosen_for_the_tokenizer(source, monkeypatch, to):
+    own = load_tokenizer(source, {})
+    monkeypatch.setattr(
+        "jaxconv.api.source.source_tokenizer", lambda *_: replace(own, notes=("so",))
+    )
+    assert jaxconv.convert(source, "new", to=to, dry_run=True).notes.count("so") == 1
