@@ -1,6 +1,7 @@
 """Timing whole processes. This one stays small, since a child's peak memory starts from it."""
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -44,6 +45,8 @@ def parser(description: str | None, *, peer: bool = False) -> argparse.ArgumentP
 @contextmanager
 def workspace(parent: Path | None) -> Iterator[Path]:
     """A temporary folder, which also holds the compilation cache."""
+    for package in ("jaxconv", "kernels"):  # as installing does, and Python may be told not to
+        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     with tempfile.TemporaryDirectory(dir=parent) as name:
         folder = Path(name).resolve()
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "cache")

@@ -20,7 +20,7 @@ def main() -> None:
 
 def _tune_process() -> None:
     """Settings that a program may make for itself, and a library may not."""
-    gc.set_threshold(200_000)  # importing JAX makes many objects and no garbage
+    gc.set_threshold(1_000_000)  # importing JAX makes many objects and no garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     tune_environment()
     for stream, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):

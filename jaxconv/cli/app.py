@@ -2,9 +2,8 @@
 
 import sys
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
 from jaxconv.cli.batch import batch
 from jaxconv.cli.chat import chat
@@ -17,35 +16,27 @@ from jaxconv.cli.verify import verify
 from jaxconv.errors import JaxconvError
 from jaxconv.version import __version__
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+_INTERRUPTED = 130
+
+
+@click.group(
+    commands=[convert, batch, inspect, verify, compare, chat, llmexport],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (convert, batch, inspect, verify, compare, chat, llmexport):
-    app.command()(command)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(__version__)
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
+@click.version_option(__version__, message="%(version)s")
+def app() -> None:
     """Stream, quantize and convert language models with JAX."""
 
 
 def run(arguments: list[str]) -> int:
     status = 0
     try:
-        app(arguments, prog_name="jaxconv")
+        app.main(arguments, prog_name="jaxconv", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except click.Abort:
+        status = _INTERRUPTED
     except SystemExit as stop:
         status = int(stop.code or 0)
     except JaxconvError as error:

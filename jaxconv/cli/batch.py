@@ -2,28 +2,25 @@
 
 import sys
 from collections import Counter
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import jaxconv
-from jaxconv.cli import display
+from jaxconv.cli import display, options
 from jaxconv.reports import Batch, JobResult, size_text
 
 
-def batch(
-    jobs: Annotated[Path, typer.Argument(help="A TOML file with a table for each job.")],
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")
-    ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, gpu or tpu.")] = "auto",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the plans only.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace outdated outputs.")] = False,
-    as_json: display.JsonFlag = False,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Print errors only.")] = False,
-) -> None:
-    """Convert many models and schemes."""
+@click.command()
+@click.argument("jobs", type=options.FILE)
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
+@options.device
+@options.switch("--dry-run", "Check the plans only.")
+@options.switch("--force", "Replace outdated outputs.")
+@options.as_json
+@options.quiet
+def batch(as_json: bool, quiet: bool, **given: Any) -> None:
+    """Convert many models and schemes. JOBS is a TOML file with a table for each."""
 
     def report(job: JobResult) -> None:
         """At once, since the summary may be hours away."""
@@ -32,20 +29,12 @@ def batch(
             print(f"{kind}: job {job.number}: {display.printable(text)}", file=sys.stderr)
 
     with display.progress_bar(quiet) as progress:
-        result = jaxconv.batch(
-            jobs,
-            ray=ray,
-            device=device,
-            dry_run=dry_run,
-            force=force,
-            progress=progress,
-            report=report,
-        )
+        result = jaxconv.batch(**given, progress=progress, report=report)
     if as_json:
         display.print_json(result)
     elif not quiet:
         _print_summary(result)
-    raise typer.Exit(not result.passed)
+    sys.exit(not result.passed)
 
 
 def _print_summary(result: Batch) -> None:

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import jaxconv
+from jaxconv.cli import options
 from jaxconv.cli.display import printable
 from jaxconv.reports import MAX_REPLY_TOKENS
 
@@ -15,24 +15,30 @@ from jaxconv.reports import MAX_REPLY_TOKENS
 _KEPT = "\n\t\u00a0\u3000\u200c\u200d"
 
 
+@click.command()
+@click.argument("output", type=options.FILE)
+@click.option("--prompt", help="Answer this and exit.")
+@click.option("--image", type=options.FILE, multiple=True, help="For the first turn. Repeatable.")
+@click.option("--audio", type=options.FILE, multiple=True, help="The same for a WAV file.")
+@click.option(
+    "--max-tokens", type=click.IntRange(1), default=MAX_REPLY_TOKENS, help="The longest reply."
+)
+@options.switch("--greedy", "Take the likeliest tokens.")
+@click.option("--lora", metavar="NAME", help="A split adapter.")
 def chat(
-    output: Annotated[Path, typer.Argument(help="A converted model.")],
-    prompt: Annotated[str | None, typer.Option(help="Answer this and exit.")] = None,
-    image: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="For the first turn. Repeatable.")
-    ] = None,
-    audio: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="The same for a WAV file.")
-    ] = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = MAX_REPLY_TOKENS,
-    greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest tokens.")] = False,
-    lora: Annotated[str | None, typer.Option(metavar="NAME", help="A split adapter.")] = None,
+    output: Path,
+    prompt: str | None,
+    image: Sequence[Path],
+    audio: Sequence[Path],
+    max_tokens: int,
+    greedy: bool,
+    lora: str | None,
 ) -> None:
     """Talk to a converted model in its real runtime. Each line of input is a turn."""
     conversation = jaxconv.Conversation(output, greedy=greedy, lora=lora)
     for turn in _typed_turns() if prompt is None else [prompt]:
-        print_reply(conversation, turn, max_tokens, image or (), audio or ())
-        image = audio = None
+        print_reply(conversation, turn, max_tokens, image, audio)
+        image = audio = ()
 
 
 def print_reply(

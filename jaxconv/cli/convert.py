@@ -1,86 +1,54 @@
 """`jaxconv convert`."""
 
 import sys
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import jaxconv
-from jaxconv.cli import display
+from jaxconv.cli import display, options
 from jaxconv.reports import Conversion, size_text
 
 
-def _scheme(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Scheme", show_default=False)
-
-
-def _media(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Images and sound", show_default=False)
-
-
-def _lora(help: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="LoRA")
-
-
-def convert(
-    source: Annotated[str, typer.Argument(help="A model or MNN folder, a GGUF file or a hub id.")],
-    output: Annotated[
-        str, typer.Option("--output", "-o", help="A folder, or for gguf and ggmf a file.")
-    ],
-    to: Annotated[str, typer.Option(help="mnn, gguf, ggmf, onnx or trtllm.")] = "mnn",
-    bits: Annotated[int | None, _scheme("1 to 8, or 16 or 32 for floats. Default 4.")] = None,
-    block: Annotated[
-        int | None, _scheme("Weights that share a scale; 0 is a row. Default 64.")
-    ] = None,
-    sym: Annotated[bool | None, _scheme("Store scales without offsets.", "--sym/--no-sym")] = None,
-    scale_bits: Annotated[int | None, _scheme("16 or 32. Default 16, where it fits.")] = None,
-    head_bits: Annotated[int | None, _scheme("--bits for the output layer.")] = None,
-    head_block: Annotated[int | None, _scheme("--block for the output layer.")] = None,
-    embed_bits: Annotated[int | None, _scheme("4, 8 or 16, for an embedding file.")] = None,
-    separate_embed: Annotated[
-        bool | None,
-        _scheme("Give a tied embedding its own file.", "--separate-embed/--no-separate-embed"),
-    ] = None,
-    recipe: Annotated[Path | None, _scheme("TOML: these options and per-tensor rules.")] = None,
-    method: Annotated[str | None, _scheme("rtn, hqq, search, awq or gptq. Default rtn.")] = None,
-    calib: Annotated[
-        Path | None, _scheme("Text to calibrate on. Default: the model's samples.")
-    ] = None,
-    target_bpw: Annotated[float | None, _scheme("Choose widths to meet this size.")] = None,
-    runtime: Annotated[
-        str | None, typer.Option(help="The oldest MNN to load it: 3.6 or 3.4.")
-    ] = None,
-    type: Annotated[str | None, _scheme("For gguf, such as q8_0. Default q4_k_m.")] = None,
-    sm: Annotated[int | None, _scheme("For trtllm: the GPU's generation. Default 80.")] = None,
-    tp: Annotated[int | None, _scheme("For trtllm: GPUs to split over. Default 1.")] = None,
-    visual_bits: Annotated[int | None, _media("--bits for encoders. Default 8.")] = None,
-    visual_block: Annotated[int | None, _media("--block for encoders. Default 64.")] = None,
-    visual_sym: Annotated[
-        bool | None, _media("--sym for encoders.", "--visual-sym/--no-visual-sym")
-    ] = None,
-    text_only: Annotated[
-        bool | None, _media("Convert the language model alone.", "--text-only/--no-text-only")
-    ] = None,
-    tokenizer: Annotated[str | None, typer.Option(help="Take it from this folder or id.")] = None,
-    lora: Annotated[
-        list[str] | None, _lora("A PEFT adapter to merge. Repeatable.", metavar="[NAME=]DIR")
-    ] = None,
-    lora_split: Annotated[
-        bool, _lora("Write each as a graph that shares the base's weights.", "--lora-split")
-    ] = False,
-    lora_scale: Annotated[float | None, _lora("Multiply the adapters' own scale.")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, gpu or tpu.")] = "auto",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan only.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace an earlier output.")] = False,
-    as_json: display.JsonFlag = False,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Print errors only.")] = False,
-) -> None:
-    """Convert a model."""
-    options = dict(locals())
-    del options["as_json"], options["quiet"]
+@click.command()
+@click.argument("source")
+@click.option(
+    "-o", "--output", metavar="PATH", required=True, help="A folder, or for gguf and ggmf a file."
+)
+@click.option("--to", default="mnn", help="mnn (default), gguf, ggmf, onnx or trtllm.")
+@click.option("--bits", type=int, help="1 to 8, or 16 or 32 for floats. Default 4.")
+@click.option("--block", type=int, help="Weights that share a scale; 0 is a row. Default 64.")
+@options.choice("sym", "Store scales without offsets.")
+@click.option("--scale-bits", type=int, help="16 or 32. Default 16, where it fits.")
+@click.option("--head-bits", type=int, help="--bits for the output layer.")
+@click.option("--head-block", type=int, help="--block for the output layer.")
+@click.option("--embed-bits", type=int, help="4, 8 or 16, for an embedding file.")
+@options.choice("separate-embed", "Give a tied embedding its own file.")
+@click.option("--recipe", type=options.FILE, help="TOML: these options and per-tensor rules.")
+@click.option("--method", help="rtn (default), hqq, search, awq or gptq.")
+@options.calib
+@click.option("--target-bpw", type=float, help="Choose widths to meet these bits per weight.")
+@click.option("--runtime", help="The oldest MNN to load it: 3.6 (default) or 3.4.")
+@click.option("--type", help="For gguf, such as q8_0. Default q4_k_m.")
+@click.option("--sm", type=int, help="For trtllm: the GPU's generation. Default 80.")
+@click.option("--tp", type=int, help="For trtllm: GPUs to split over. Default 1.")
+@click.option("--visual-bits", type=int, help="--bits for image and sound encoders. Default 8.")
+@click.option("--visual-block", type=int, help="--block for encoders. Default 64.")
+@options.choice("visual-sym", "--sym for encoders.")
+@options.choice("text-only", "Convert the language model alone.")
+@click.option("--tokenizer", help="Take it from this folder or hub id.")
+@click.option("--lora", metavar="[NAME=]DIR", multiple=True, help="A PEFT adapter. Repeatable.")
+@options.switch("--lora-split", "Write each adapter as a graph, instead of merging it.")
+@click.option("--lora-scale", type=float, help="Multiply the adapters' own scale.")
+@options.device
+@options.switch("--dry-run", "Print the plan only.")
+@options.switch("--force", "Replace an earlier output.")
+@options.as_json
+@options.quiet
+def convert(as_json: bool, quiet: bool, **given: Any) -> None:
+    """Convert a model. SOURCE is a model's folder, a hub id, a GGUF file or an MNN folder."""
     with display.progress_bar(quiet) as progress:
-        result = jaxconv.convert(**options, progress=progress)
+        result = jaxconv.convert(**given, progress=progress)
     if as_json:
         display.print_json(result)
     elif not quiet:

@@ -6,13 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from jaxconv.reports import TensorInfo, size_text
-
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -1,19 +1,17 @@
 """`jaxconv inspect`."""
 
-from typing import Annotated
-
-import typer
+import click
 
 import jaxconv
-from jaxconv.cli import display
+from jaxconv.cli import display, options
 from jaxconv.reports import size_text
 
 
-def inspect(
-    path: Annotated[str, typer.Argument(help="A source, a safetensors file or an output.")],
-    as_json: display.JsonFlag = False,
-) -> None:
-    """List a model's tensors, schemes and sizes."""
+@click.command()
+@click.argument("path")
+@options.as_json
+def inspect(path: str, as_json: bool) -> None:
+    """List tensors, schemes and sizes. PATH is a source, a safetensors file or an output."""
     result = jaxconv.inspect(path)
     if as_json:
         display.print_json(result)

@@ -2,15 +2,14 @@
 
 import glob
 import tempfile
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import jaxconv
-from jaxconv.cli import display
+from jaxconv.cli import display, options
 from jaxconv.cli.chat import print_reply
 from jaxconv.cli.convert import print_conversion
 from jaxconv.errors import JaxconvError, explaining_os_errors
@@ -20,40 +19,49 @@ from jaxconv.recipe import DEFAULT_BITS, DEFAULT_BLOCK
 _RULE_KEYS = {"bits": "bits", "block_size": "block", "symmetric": "sym"}
 
 
-def _flag(name: str, help: str) -> Any:
-    return typer.Option(f"--{name}", help=help, show_default=False)
-
-
+@click.command()
+@click.option("--path", required=True, help="The source: a folder or hub id.")
+@click.option("--dst_path", type=options.FILE, default="model", help="The output. Default ./model.")
+@click.option("--export", help="The format to write: mnn or onnx.")
+@click.option("--tokenizer_path", help="As --tokenizer.")
+@click.option("--quant_bit", "bits", type=int, help="As --bits.")
+@click.option("--quant_block", "block", type=int, help="As --block.")
+@click.option("--lm_quant_bit", "head_bits", type=int, help="As --head-bits.")
+@click.option("--lm_quant_block", "head_block", type=int, help="As --head-block.")
+@options.switch("--sym", "As --sym.")
+@click.option("--scale_bit", "scale_bits", type=int, help="As --scale-bits.")
+@click.option("--embed_bit", default=16, help="For an embedding that has its own file.")
+@click.option("--seperate_embed", "separate_embed", is_flag=True, help="As --separate-embed.")
+@click.option("--visual_quant_bit", "visual_bits", type=int, help="As --visual-bits.")
+@click.option("--visual_quant_block", "visual_block", type=int, help="As --visual-block.")
+@options.switch("--visual_sym", "As --visual-sym.")
+@options.switch("--text_only", "As --text-only.")
+@click.option("--quant_config", type=options.FILE, help="JSON, by operator name.")
+@options.switch("--hqq", "As --method hqq.")
+@options.switch("--awq", "As --method awq.")
+@click.option("--calib_data", "calib", help="As --calib.")
+@click.option("--gptq_path", help="Take the weights from here.")
+@click.option("--lora_path", help="As --lora.")
+@options.switch("--lora_split", "As --lora-split.")
+@click.option("--test", help="Answer this, in the runtime.")
+@click.option("--runtime", help="The oldest MNN: 3.6 or 3.4.")
+@options.switch("--force", "Replace an earlier output.")
 @explaining_os_errors()
 def llmexport(
-    path: Annotated[str, _flag("path", "The source: a folder or hub id.")],
-    dst_path: Annotated[Path, _flag("dst_path", "The output. Default ./model.")] = Path("model"),
-    export: Annotated[str | None, _flag("export", "The format to write: mnn or onnx.")] = None,
-    tokenizer_path: Annotated[str | None, _flag("tokenizer_path", "As --tokenizer.")] = None,
-    quant_bit: Annotated[int | None, _flag("quant_bit", "As --bits.")] = None,
-    quant_block: Annotated[int | None, _flag("quant_block", "As --block.")] = None,
-    lm_quant_bit: Annotated[int | None, _flag("lm_quant_bit", "As --head-bits.")] = None,
-    lm_quant_block: Annotated[int | None, _flag("lm_quant_block", "As --head-block.")] = None,
-    sym: Annotated[bool, _flag("sym", "As --sym.")] = False,
-    scale_bit: Annotated[int | None, _flag("scale_bit", "As --scale-bits.")] = None,
-    embed_bit: Annotated[int, _flag("embed_bit", "For an embedding that has its own file.")] = 16,
-    seperate_embed: Annotated[bool, _flag("seperate_embed", "As --separate-embed.")] = False,
-    visual_quant_bit: Annotated[int | None, _flag("visual_quant_bit", "As --visual-bits.")] = None,
-    visual_quant_block: Annotated[
-        int | None, _flag("visual_quant_block", "As --visual-block.")
-    ] = None,
-    visual_sym: Annotated[bool, _flag("visual_sym", "As --visual-sym.")] = False,
-    text_only: Annotated[bool, _flag("text_only", "As --text-only.")] = False,
-    quant_config: Annotated[Path | None, _flag("quant_config", "JSON, by operator name.")] = None,
-    hqq: Annotated[bool, _flag("hqq", "As --method hqq.")] = False,
-    awq: Annotated[bool, _flag("awq", "As --method awq.")] = False,
-    calib_data: Annotated[str | None, _flag("calib_data", "As --calib.")] = None,
-    gptq_path: Annotated[str | None, _flag("gptq_path", "Take the weights from here.")] = None,
-    lora_path: Annotated[str | None, _flag("lora_path", "As --lora.")] = None,
-    lora_split: Annotated[bool, _flag("lora_split", "As --lora-split.")] = False,
-    test: Annotated[str | None, _flag("test", "Answer this, in the runtime.")] = None,
-    runtime: Annotated[str | None, _flag("runtime", "The oldest MNN: 3.6 or 3.4.")] = None,
-    force: Annotated[bool, _flag("force", "Replace an earlier output.")] = False,
+    path: str,
+    dst_path: Path,
+    export: str | None,
+    tokenizer_path: str | None,
+    embed_bit: int,
+    quant_config: Path | None,
+    hqq: bool,
+    awq: bool,
+    gptq_path: str | None,
+    lora_path: str | None,
+    lora_split: bool,
+    test: str | None,
+    force: bool,
+    **scheme: Any,
 ) -> None:
     """Convert with the flags of MNN's llmexport.py."""
     if export is None and test is None:
@@ -64,18 +72,17 @@ def llmexport(
         raise JaxconvError(f"--export must be mnn or onnx, not {export!r}")
     if hqq and awq:
         raise JaxconvError("give --hqq or --awq, not both")
-    asked = {"bits": quant_bit, "block": quant_block, "sym": sym or None, "scale_bits": scale_bit}
-    usual = _given({"bits": DEFAULT_BITS, "block": DEFAULT_BLOCK}, asked)
-    # GPTQ's layers keep their codes, so there the defaults are for the head alone.
-    recipe = _given(asked, {f"head_{key}": usual[key] for key in ("bits", "block")})
-    recipe = _given(
-        recipe if gptq_path else usual,
-        {"head_bits": lm_quant_bit, "head_block": lm_quant_block, "runtime": runtime},
-        {"method": "hqq" if hqq else "awq" if awq else None, "calib": calib_data},
-        {"visual_bits": visual_quant_bit, "visual_block": visual_quant_block},
-        {"visual_sym": visual_sym or None, "text_only": text_only or None},
-        {"separate_embed": seperate_embed or None, "rule": quant_config and _rules(quant_config)},
-    )
+    asked = {
+        key: value for key, value in scheme.items() if value is not None and value is not False
+    }
+    recipe: dict[str, Any] = {"bits": DEFAULT_BITS, "block": DEFAULT_BLOCK}
+    if gptq_path:  # its layers keep their codes, so the defaults are for the head alone
+        recipe = {f"head_{key}": asked.get(key, usual) for key, usual in recipe.items()}
+    recipe |= asked
+    if hqq or awq:
+        recipe["method"] = "hqq" if hqq else "awq"
+    if quant_config:
+        recipe["rule"] = _rules(quant_config)
     convert = partial(
         jaxconv.convert,
         gptq_path or path,
@@ -86,7 +93,7 @@ def llmexport(
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "model"
         if export is None:  # the question is then one for the unquantized model
-            convert(output, bits=16, text_only=text_only or None)
+            convert(output, bits=16, text_only=asked.get("text_only"))
         else:
             # A tied embedding ignores this flag, where ours would give it a file.
             planned = embed_bit != 16 and convert(output, to=export, recipe=recipe, dry_run=True)
@@ -99,11 +106,6 @@ def llmexport(
         if test is not None:
             adapter = "lora" if lora_split else None
             print_reply(jaxconv.Conversation(output, greedy=True, lora=adapter), test)
-
-
-def _given(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later values win, unless they are None."""
-    return {key: value for layer in layers for key, value in layer.items() if value is not None}
 
 
 def _rules(path: Path) -> list[dict[str, Any]]:

@@ -1,26 +1,24 @@
 """`jaxconv verify`."""
 
-from pathlib import Path
-from typing import Annotated
+import sys
+from typing import Any
 
-import typer
+import click
 
 import jaxconv
-from jaxconv.cli import display
+from jaxconv.cli import display, options
 
 
-def verify(
-    output: Annotated[Path, typer.Argument(help="A converted model.")],
-    source: Annotated[str | None, typer.Option(help="Its source, if that has moved.")] = None,
-    tokenizer: Annotated[str | None, typer.Option(help="Likewise for its --tokenizer.")] = None,
-    lora: Annotated[
-        list[str] | None, typer.Option(metavar="DIR", help="Likewise for each merged adapter.")
-    ] = None,
-    text: Annotated[Path | None, typer.Option(help="A text to measure on.")] = None,
-    as_json: display.JsonFlag = False,
-) -> None:
-    """Check a converted model, in its real runtime, against its source."""
-    result = jaxconv.verify(output, source=source, tokenizer=tokenizer, lora=lora, text=text)
+@click.command()
+@click.argument("output", type=options.FILE)
+@click.option("--source", help="Its source, if that has moved.")
+@click.option("--tokenizer", help="Likewise for its --tokenizer.")
+@click.option("--lora", metavar="DIR", multiple=True, help="Likewise for each merged adapter.")
+@options.text
+@options.as_json
+def verify(as_json: bool, **given: Any) -> None:
+    """Check an output, in its real runtime, against its source."""
+    result = jaxconv.verify(**given)
     if as_json:
         display.print_json(result)
     else:
@@ -37,4 +35,4 @@ def verify(
                 f"perplexity {loss.perplexity:.2f} against {loss.source_perplexity:.2f}, "
                 f"on {loss.tokens} tokens"
             )
-    raise typer.Exit(not result.passed)
+    sys.exit(not result.passed)

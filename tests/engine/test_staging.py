@@ -67,7 +67,7 @@ def test_files_that_are_not_ours_are_never_replaced(llama, source, tmp_path, mon
         (source, tmp_path, "holds the source"),
         (llama.folder, source, "config.json was not written by jaxconv"),
         (source, tmp_path / "file", "is a file"),
-        (source, tmp_path / "file" / "inside", "File exists|Not a directory"),
+        (source, tmp_path / "file" / "inside", "is a file, so the output cannot go inside it"),
         (source, ".", "is in use"),
     ]:
         with pytest.raises(JaxconvError, match=message):
