@@ -1,6 +1,7 @@
 """Finding each block's grid by trying several, weighted by how much each column matters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 
 import jax
@@ -8,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxconv_kernels.fusion import materialize
+from jaxconv_kernels.fusion import materialize, platform
 from jaxconv_kernels.grids import Grid, NestedGrid
+from jaxconv_kernels.lanes import block_sums, chunk_rows, from_lanes, to_lanes
 from jaxconv_kernels.quantized import Quantized
 from jaxconv_kernels.ranges import bounded_sums
 from jaxconv_kernels.rounding import reciprocal
@@ -19,6 +21,7 @@ Cuts = Sequence[tuple[float, float]]
 
 EVERY_CUT: Cuts = tuple(product((-0.02, 0.0, 0.02, 0.045, 0.08), (-0.02, 0.0, 0.02, 0.045, 0.08)))
 
+_NO_CUT = np.zeros(2, np.float32)
 _Fit = tuple[jax.Array, jax.Array, jax.Array]
 """For each block: the weighted squared error, the scale and the offset."""
 
@@ -51,65 +54,111 @@ def search(
 
     Scales are float32 that `grid` can store, or NaN for a block that is not finite.
     """
-    blocks = weights.reshape(len(weights), -1, grid.block)
-    low, high = grid.ends(blocks)
-    half, top = grid.half, 2**grid.bits - 1
-    shares: jax.Array | float = 1 / grid.block
+    blocks, shares = weights.reshape(len(weights), -1, grid.block), None
     if importance is not None:
         by_block = importance.reshape(-1, grid.block)
         shares = materialize(by_block / by_block.sum(-1, keepdims=True))
-
-    def trimmed(cut: jax.Array | np.ndarray) -> tuple[jax.Array, jax.Array]:
-        if not grid.symmetric:
-            scale = (high - low) * (1 - cut.sum()) / top
-            return scale, low + (high - low) * cut[0] + half * scale
-        # The larger end gets the extra code, by a negative scale if need be.
-        far, near = jnp.maximum(high, -low), jnp.minimum(high, -low)
-        far, near = far * (1 - 2 * cut[0]) / -grid.lowest, near * (1 - 2 * cut[1]) / (half - 1)
-        return jnp.maximum(far, near) * jnp.where(high > -low, -1, 1), jnp.zeros_like(far)
-
-    trials = np.array(cuts, np.float32) * (15 / top) ** 0.6
-
-    def attempt(index: jax.Array, best: _Fit) -> _Fit:
-        fresh = trimmed(jnp.asarray(trials)[jnp.minimum(index, len(trials) - 1)])
-        start = (jnp.where(index < len(trials), *p) for p in zip(fresh, best[1:], strict=True))
-        fit = _refit(blocks, shares, next(start), next(start), grid)
-        better = (fit[0] < best[0]) & grid.is_near(*fit[1:])
-        error, scale, offset = (jnp.where(better, *pair) for pair in zip(fit, best, strict=True))
-        return error, scale, offset
-
-    scale, offset = trimmed(jnp.zeros(2))
-    if len(trials) + refits == 1 and not isinstance(grid, NestedGrid):
-        _, scale, offset = _refit(blocks, shares, *trimmed(trials[0]), grid, scored=False)
-    elif cuts:
-        start = (jnp.full_like(low, jnp.inf), scale, offset)
-        _, scale, offset = lax.fori_loop(0, len(trials) + refits, attempt, start)
+    low, high = grid.ends(blocks)
+    trials = np.array(cuts, np.float32) * (15 / (2**grid.bits - 1)) ** 0.6
+    choose = partial(_best, grid=grid, trials=trials, refits=refits)
+    if not cuts:
+        scale, offset = _trimmed(low, high, _NO_CUT, grid)
+    elif len(trials) + refits == 1 and not isinstance(grid, NestedGrid):
+        only = _trimmed(low, high, trials[0], grid)
+        _, scale, offset = _refit(blocks, shares, *only, grid, scored=False)
+    elif platform() == "cpu":
+        scale, offset = _in_lanes(choose, blocks, shares, low, high, grid)
+    else:
+        scale, offset = choose(partial(_refit, blocks, shares, grid=grid), low, high)
     scale = jnp.where(jnp.isfinite(low) & jnp.isfinite(high), scale, jnp.nan)
     return grid.quantize(blocks, *materialize(grid.snap(*materialize((scale, offset)))))
 
 
+def _trimmed(
+    low: jax.Array, high: jax.Array, cut: jax.Array | np.ndarray, grid: Grid
+) -> tuple[jax.Array, jax.Array]:
+    if not grid.symmetric:
+        scale = (high - low) * (1 - cut.sum()) / (2**grid.bits - 1)
+        return scale, low + (high - low) * cut[0] + grid.half * scale
+    # The larger end gets the extra code, by a negative scale if need be.
+    far, near = jnp.maximum(high, -low), jnp.minimum(high, -low)
+    far, near = far * (1 - 2 * cut[0]) / -grid.lowest, near * (1 - 2 * cut[1]) / (grid.half - 1)
+    return jnp.maximum(far, near) * jnp.where(high > -low, -1, 1), jnp.zeros_like(far)
+
+
+def _best(
+    refit: Callable[[jax.Array, jax.Array], _Fit],
+    low: jax.Array,
+    high: jax.Array,
+    grid: Grid,
+    trials: np.ndarray,
+    refits: int,
+) -> tuple[jax.Array, jax.Array]:
+    def attempt(index: jax.Array, best: _Fit) -> _Fit:
+        fresh = _trimmed(low, high, jnp.asarray(trials)[jnp.minimum(index, len(trials) - 1)], grid)
+        start = (jnp.where(index < len(trials), *p) for p in zip(fresh, best[1:], strict=True))
+        fit = refit(*start)
+        better = (fit[0] < best[0]) & grid.is_near(*fit[1:])
+        error, scale, offset = (jnp.where(better, *pair) for pair in zip(fit, best, strict=True))
+        return error, scale, offset
+
+    start = (jnp.full_like(low, jnp.inf), *_trimmed(low, high, _NO_CUT, grid))
+    best: _Fit = lax.fori_loop(0, len(trials) + refits, attempt, start)
+    return best[1:]
+
+
+def _in_lanes(
+    choose: Callable[..., tuple[jax.Array, jax.Array]],
+    blocks: jax.Array,
+    shares: jax.Array | None,
+    low: jax.Array,
+    high: jax.Array,
+    grid: Grid,
+) -> tuple[jax.Array, jax.Array]:
+    """Apply `choose`, which is `_best`, to a few rows at a time."""
+    shape = (chunk_rows(len(blocks), blocks.size // len(blocks)), *blocks.shape[1:])
+    shares = None if shares is None else to_lanes(jnp.broadcast_to(shares, shape), grid.block)
+
+    def one(chunk: tuple[jax.Array, ...]) -> list[jax.Array]:
+        lanes = to_lanes(lax.bitcast_convert_type(chunk[0], blocks.dtype), grid.block)
+        refit = partial(_refit, lanes, shares, grid=grid, in_lanes=True)
+        return [from_lanes(found, shape[:2]) for found in choose(refit, *map(to_lanes, chunk[1:]))]
+
+    # As integers, or XLA would widen all 16-bit floats before the loop.
+    words = lax.bitcast_convert_type(blocks, f"uint{8 * blocks.dtype.itemsize}")
+    ends = (end.reshape(-1, *shape[:2]) for end in materialize((low, high)))
+    scale, offset = lax.map(one, (words.reshape(-1, *shape), *ends))
+    return scale.reshape(low.shape), offset.reshape(low.shape)
+
+
 def _refit(
     blocks: jax.Array,
-    shares: jax.Array | float,
+    shares: jax.Array | None,
     scale: jax.Array,
     offset: jax.Array,
     grid: Grid,
+    *,
+    in_lanes: bool = False,
     scored: bool = True,
 ) -> _Fit:
     """The least-squares grid for the codes that this one gives. Its error takes a further sum."""
+
+    def each(values: jax.Array) -> jax.Array:
+        return values if in_lanes else values[..., None]
+
     has_zero_point = grid.tied and not grid.symmetric
     if has_zero_point:
         offset = grid.nearest_offset(offset, scale, ())
     scale, offset, inverse = materialize((scale, offset, reciprocal(scale)))
-    steps = (blocks.astype(jnp.float32) - offset[..., None]) * inverse[..., None]
+    steps = (blocks.astype(jnp.float32) - each(offset)) * each(inverse)
     codes = jnp.clip(jnp.round(steps), grid.lowest, grid.half - 1)
     reach = 1 + grid.half / 4  # no trial cuts more steps than this
     miss, extent = jnp.clip((steps - codes) / reach, -1, 1), grid.half * (1 + has_zero_point)
-    code = (codes + (offset * inverse)[..., None] if has_zero_point else codes) / extent
-    terms = [code * code, code * miss, *(() if grid.tied else (code, miss)), miss * miss]
-    spread, both, *means = bounded_sums(
-        *(shares * term for term in terms[: None if scored else -1])
-    )
+    code = (codes + each(offset * inverse) if has_zero_point else codes) / extent
+    terms = [code * code, code * miss, *(() if grid.tied else (code, miss))]
+    terms += [miss * miss] * scored
+    weighted = (term / grid.block if shares is None else term * shares for term in terms)
+    spread, both, *means = (block_sums if in_lanes else bounded_sums)(*weighted)
     error = means.pop() if scored else jnp.zeros_like(spread)
     if means:
         spread, both = spread - means[0] ** 2, both - means[0] * means[1]

@@ -155,3 +155,12 @@ def test_factors_are_shared_within_groups_and_lower_the_loss():
     ):
         assert after(choose(np.arange(COLUMNS))).sum() < 0.7 * after(np.ones(COLUMNS, "f4")).sum()
         np.testing.assert_array_equal(*choose(np.arange(COLUMNS) % 48).reshape(2, 48))
+
+
+@pytest.mark.parametrize(("rows", "block"), [(48, 32), (7, 96), (5, 12), (3, 11)])
+def test_a_cpus_layout_finds_the_grids_that_an_accelerators_does(rows, block, monkeypatch):
+    weights, hessian = problem(5, 3 * block)
+    find = partial(search, weights[:rows], np.diag(hessian), Grid(**grid(block=block)))
+    in_lanes = find().dequantize()
+    monkeypatch.setattr("jaxconv_kernels.search.platform", lambda: "gpu")
+    np.testing.assert_allclose(in_lanes, find().dequantize(), atol=0.01)
