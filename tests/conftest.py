@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import pytest
 import torch
 
@@ -10,6 +11,17 @@ from tests.support.models import Tiny
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # test processes share a card
 torch.set_num_threads(1)  # and the cores
+
+
+def pytest_configure(config):
+    """Most of the time is XLA's, so all processes of the tests share what they compile."""
+    settings = {
+        "jax_compilation_cache_dir": str(config.cache.mkdir("jax")),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in settings.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
 
 
 @pytest.fixture(scope="session")

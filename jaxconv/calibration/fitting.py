@@ -16,7 +16,7 @@ from jaxconv.calibration.statistics import Observed
 from jaxconv.calibration.taps import Chunks, Pass
 from jaxconv.calibration.task import Task
 from jaxconv.engine.devices import release_memory
-from jaxconv.model.loading import current_device, load, refuse_not_finite, row_ranges
+from jaxconv.model.loading import current_device, device_fault, load, refuse_not_finite, row_ranges
 from jaxconv.model.model import Model
 from jaxconv.model.rounded import grid_of
 from jaxconv.scheme import Scheme
@@ -145,7 +145,21 @@ class Fitting:
                 weights = feedback.target(weights, start)
             curvature = feedback and feedback.curvature
             fit = _kernel(scheme, current_device().platform)
-            yield start, source, jax.block_until_ready(fit(weights, importance, curvature))
+            fitted = jax.block_until_ready(fit(weights, importance, curvature))
+            if _is_suspect(scheme) and not _resembles(fitted[1], weights):
+                raise device_fault(f"weights for {self.name(module)} that are not the source's")
+            yield start, source, fitted
+
+
+def _is_suspect(scheme: Scheme) -> bool:
+    """An accelerator's compiler has ruined sound kernels. Narrower codes are too rough to judge."""
+    return current_device().platform != "cpu" and scheme.bits > 2
+
+
+def _resembles(stored: Array, wanted: Array) -> bool:
+    """Whether it is nearer than zeros would be, as random codes are not."""
+    error, size = squared_error(stored, wanted)
+    return bool(error <= size)
 
 
 @lru_cache(maxsize=64)

@@ -17,10 +17,10 @@ from jaxconv.calibration.taps import RESULT, Chunks, Pass, output_of
 from jaxconv.calibration.task import Task
 from jaxconv.families import architecture as parts
 from jaxconv.families.architecture import Experts
-from jaxconv.model.jax_ops import Parameters, Step
+from jaxconv.model.jax_ops import Step
 from jaxconv.model.loading import refuse_not_finite
 from jaxconv.model.model import Model
-from jaxconv.model.parameters import module_parameters
+from jaxconv.model.parameters import module_parameters, shared_parameters
 
 
 @dataclass
@@ -42,14 +42,13 @@ class Job:
 def calibrate_layer(
     model: Model,
     index: int,
-    parameters: Parameters,
     stream: Chunks,
     step: Step,
     jobs: Sequence[Job],
 ) -> Chunks:
     """Gives the unquantized layer's output, and moves each job's stream on."""
     layer, scope = model.architecture.layers[index], parts.layer_scope(index)
-    original = Pass(Block(layer), parameters, stream, step)
+    original = Pass(Block(layer), shared_parameters(model, index), stream, step)
     streams = [job.stream for job in jobs]
     result, passes = _calibrate(model, scope.__add__, original, None, jobs, streams)
     if isinstance(layer.mlp, Experts):

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
@@ -10,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxconv.calibration.layers import Job, calibrate_head, calibrate_layer
-from jaxconv.calibration.overlap import read_ahead, writing_behind
-from jaxconv.calibration.results import Calibrated, Results
+from jaxconv.calibration.overlap import writing_behind
+from jaxconv.calibration.results import Arrays, Calibrated, Results
 from jaxconv.calibration.spool import Spool
 from jaxconv.calibration.taps import Chunks
 from jaxconv.calibration.task import Task
 from jaxconv.calibration.text import whole_step
 from jaxconv.model.model import Model
-from jaxconv.model.parameters import embedded, shared_parameters
+from jaxconv.model.parameters import embedded
 
 _CHUNK_TOKENS = 1024
 _STATE = "state"
@@ -36,15 +35,15 @@ def calibrate(
     jobs = [Job(task, Results(model), streams.get(number)) for number, task in enumerate(tasks)]
     del streams
     step = whole_step(model, tokens)
-    parameters = read_ahead(partial(shared_parameters, model), range(done, layers))
     with writing_behind() as start:
         for index in range(done, layers + 1):
             progress(index, layers + 1)
             if index < layers:
-                stream = calibrate_layer(model, index, next(parameters), stream, step, jobs)
+                stream = calibrate_layer(model, index, stream, step, jobs)
             else:
                 calibrate_head(model, stream, step, jobs)
-            start(partial(_save, spool, index, stream, [replace(job) for job in jobs]))
+            results = [job.results.arrays for job in jobs]
+            start(partial(_save, spool, index, results, _state(index + 1, stream, jobs)))
             for job in jobs:
                 job.results = Results(model)
 
@@ -57,12 +56,16 @@ def calibrate(
     return outcomes
 
 
-def _save(spool: Spool, index: int, stream: Chunks, jobs: Sequence[Job]) -> None:
-    for number, job in enumerate(jobs):
-        spool.save(f"{number}-{index}", job.results.arrays)
-        job.results.arrays.clear()
+def _state(done: int, stream: Chunks, jobs: Sequence[Job]) -> Arrays:
     following = {str(n): np.stack(job.stream) for n, job in enumerate(jobs) if job.stream}
-    spool.save(_STATE, {"done": np.array([index + 1]), "original": np.stack(stream)} | following)
+    return {"done": np.array([done]), "original": np.stack(stream)} | following
+
+
+def _save(spool: Spool, index: int, results: Sequence[Arrays], state: Arrays) -> None:
+    for number, arrays in enumerate(results):
+        spool.save(f"{number}-{index}", arrays)
+        arrays.clear()
+    spool.save(_STATE, state)
 
 
 _State = tuple[int, Chunks, dict[int, Chunks]]

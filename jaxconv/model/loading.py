@@ -47,7 +47,16 @@ def refuse_not_finite(model: Modules, overflowing: str) -> NoReturn:
     for tensor in (*model.weights.values(), *model.biases.values()):
         if not all(jnp.isfinite(load(tensor, *rows)).all() for rows in row_ranges(tensor)):
             raise not_finite(tensor)
+    if current_device().platform != "cpu":
+        raise device_fault(f"values that are not finite for {overflowing}")
     raise JaxconvError(f"{overflowing} overflow float32")
+
+
+def device_fault(result: str) -> JaxconvError:
+    return JaxconvError(
+        f"the {current_device().device_kind} gave {result}; "
+        "the same command goes on from the last finished layer, or use --device cpu"
+    )
 
 
 @lru_cache(maxsize=256)

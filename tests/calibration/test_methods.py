@@ -191,7 +191,7 @@ def test_split_adapters_get_unscaled_weights(llama, tmp_path, out):
         ({"calib": "text.txt"}, "`calib` is for the methods"),
         ({"method": "awq", "calib": "nowhere.txt", "dry_run": True}, "nowhere.txt is missing"),
         ({"target_bpw": 4.5, "bits": 4}, "drop `bits`"),
-        ({"target_bpw": float("nan")}, "a number from 1 to 32"),
+        ({"target_bpw": float("nan")}, "over 1, up to 32"),
         ({"target_bpw": 2}, r"need 2\.\d+ bits per weight or more"),
     ],
 )

@@ -3,6 +3,7 @@ import signal
 import pytest
 
 import jaxconv
+from jaxconv.calibration import fitting
 from tests.support.models import edit_tensors, read_tensors
 from tests.support.program import contents, run_jaxconv
 
@@ -63,3 +64,21 @@ def test_other_files_among_the_leftovers_stay(source, tmp_path, out):
     (leftovers / "mine.safetensors").write_text("mine")
     jaxconv.convert(source, out)
     assert contents(leftovers) == {"mine.safetensors": b"mine"}
+
+
+def test_an_accelerators_wrong_codes_stop_the_run(llama, out, monkeypatch):
+    sound = fitting._kernel
+
+    def shuffling(scheme, platform):
+        def fit(weights, *others):
+            return sound(scheme, "cpu")(weights[::-1] if len(weights) == 256 else weights, *others)
+
+        return fit
+
+    monkeypatch.setattr(fitting, "_is_suspect", lambda scheme: True)
+    with monkeypatch.context() as faulty:
+        faulty.setattr(fitting, "_kernel", shuffling)
+        with pytest.raises(jaxconv.JaxconvError, match=r"weights for layers\.0\.mlp\.gate_proj"):
+            jaxconv.convert(llama.folder, out, method="gptq", bits=3)
+    assert not out.exists()
+    assert jaxconv.convert(llama.folder, out, method="gptq", bits=3).output.exists()

@@ -13,6 +13,7 @@ from jaxconv import JaxconvError
 from jaxconv.cli.app import run
 from jaxconv.sources.tokenizer import load_tokenizer
 from tests.support.gguf_files import write_gguf
+from tests.support.models import Tiny
 from tests.support.program import run_jaxconv
 
 
@@ -127,3 +128,10 @@ def test_every_format_passes_on_what_was_chosen_for_the_tokenizer(source, monkey
         "jaxconv.api.source.source_tokenizer", lambda *_: replace(own, notes=("so",))
     )
     assert jaxconv.convert(source, "new", to=to, dry_run=True).notes.count("so") == 1
+
+
+@pytest.mark.parametrize("to", ["mnn", "gguf", "onnx", "trtllm"])
+def test_more_tokens_than_rows_are_refused(tmp_path, to):
+    tiny = Tiny.build("llama", tmp_path / "small", vocab_size=500)
+    with pytest.raises(JaxconvError, match="ids up to 511, but the embedding has only 500 rows"):
+        jaxconv.convert(tiny.folder, "new", to=to)

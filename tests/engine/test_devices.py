@@ -78,10 +78,7 @@ def test_calibration_gives_the_same_bytes_on_one_core(tmp_path):
     (text := tmp_path / "text.txt").write_text("The cat and the dog. " * 200)
     for name, before in (("all", ""), ("one", "import os; os.sched_setaffinity(0, [0])")):
         arguments = ["-o", tmp_path / name, "--method", "gptq", "--calib", text, "--head-bits", 16]
-        cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-        done = run_jaxconv(
-            "convert", tiny.folder, *arguments, before=before, env=os.environ | cache
-        )
+        done = run_jaxconv("convert", tiny.folder, *arguments, before=before)
         assert done.returncode == 0, done.stderr
     assert contents(tmp_path / "all") == contents(tmp_path / "one")
 

@@ -38,7 +38,7 @@ def stripping(folder):
 
 
 def sentencepiece(folder):
-    make.write_sentencepiece(folder, user_defined_symbols=("<b>", "<reserved_106>"))
+    make.write_sentencepiece(folder, user_defined_symbols=("<reserved_106>",))
     make.write_settings(folder, bos_token="<s>", eos_token="</s>", chat_template=BRACKETS)
 
 

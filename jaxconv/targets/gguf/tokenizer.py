@@ -136,6 +136,8 @@ def _pieces(tokenizer: Tokenizer, rows: int, notes: list[str]) -> dict[str, Any]
         notes.append("llama.cpp puts a space after each special token, which the source does not")
     elif first_only:
         notes.append("to keep chat prompts exact, raw text is encoded without a leading space")
+    if prefixed and (pieces := tokenizer.user_defined):
+        notes.append(f"llama.cpp puts a space after pieces such as {pieces[0].text!r}")
 
     scores = np.full(rows, -1e9, np.float32)
     if tokenizer.scores:

@@ -1,18 +1,9 @@
 import subprocess
 import sys
 
-import pytest
-
-from jaxconv.errors import JaxconvError
 from jaxconv.sources.tokenizer import load_tokenizer
 from jaxconv.targets.mnn.tokenizer import encode_tokenizer
 from tests.support.tokenizers import write_byte_level, write_json, write_settings
-
-
-def test_more_tokens_than_rows_are_refused(tmp_path):
-    write_byte_level(tmp_path, 512)
-    with pytest.raises(JaxconvError, match="ids up to 511, but the embedding has only 500 rows"):
-        encode_tokenizer(load_tokenizer(tmp_path, {}), 500)
 
 
 def test_the_header_lists_every_stop_token_that_has_a_row(tmp_path):
