@@ -9,6 +9,8 @@ from pathlib import Path
 from bench import harness
 
 _MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_DYNAMIC_QUANT_OPTIONS = 5  # the hint that a config's `dynamic_option` sets
+_NORMAL_MEMORY, _LOW_MEMORY = 0, 2
 _API = "import sys, jaxconv; jaxconv.convert(*sys.argv[1:])"
 
 
@@ -28,9 +30,14 @@ def measure_encoder(source: Path, folder: Path) -> list[str]:
     model = transformers.AutoModel.from_pretrained(source, dtype=torch.float32)
     with torch.no_grad():
         expected = model.get_image_features(torch.tensor(pixels)[None]).pooler_output[0].numpy()
-    results = []
-    for memory in (expr.MemoryMode.Low, expr.MemoryMode.Normal):
-        settings = {"memory_mode": memory, "thread_num": 2, "rearrange": True}
+    results, rounding = (
+        [],
+        json.loads((folder / "config.json").read_text()).get("dynamic_option", 0),
+    )
+    for memory in (_LOW_MEMORY, _NORMAL_MEMORY):
+        manager = nn.create_runtime_manager(({"memory": memory, "numThread": 2},))
+        manager.set_hint(_DYNAMIC_QUANT_OPTIONS, rounding)
+        settings = {"runtime_manager": manager, "rearrange": True}
         graph = nn.load_module_from_file(str(folder / "visual.mnn"), [], [], **settings)
         seconds = []
         for _ in range(4):

@@ -1,33 +1,42 @@
 """Time and memory for generated checkpoints of other shapes and sizes. The 17B one needs 45 GB."""
 
 import shutil
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from bench import checkpoints, harness
 
+FORMATS = {
+    "mnn": (),
+    "gguf": ("--to", "gguf"),
+    "onnx": ("--to", "onnx"),
+    "trtllm": ("--to", "trtllm", "--bits", "4"),
+}
 
-def row(name: str, work: Path, runs: int) -> list[str]:
+
+def rows(name: str, formats: Sequence[str], work: Path, runs: int) -> Iterator[list[str]]:
     source, output = checkpoints.generate(name, work), work / "out"
-    job = partial(harness.measure, harness.jaxconv(source, output), output)
-    job()  # fills the compilation cache
-    timing = harness.medians({name: job}, runs)[name]
     weights = harness.folder_bytes(source, "*.safetensors") / 2e9
+    for to in formats:
+        job = partial(harness.measure, harness.jaxconv(source, output, *FORMATS[to]), output)
+        job()  # fills the compilation cache
+        timing = harness.medians({name: job}, runs)[name]
+        times = [f"{seconds:.2f} s" for seconds in (timing.seconds, timing.seconds / weights)]
+        yield [name, to, f"{weights:.1f}B", *times, f"{timing.peak_mib:.0f} MiB"]
     shutil.rmtree(source)
-    shutil.rmtree(output)
-    times = [f"{seconds:.2f} s" for seconds in (timing.seconds, timing.seconds / weights)]
-    return [name, f"{weights:.1f}B", *times, f"{timing.peak_mib:.0f} MiB"]
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
     names = list(checkpoints.CONFIGS)
     parser.add_argument("--models", nargs="+", default=names, choices=names)
+    parser.add_argument("--to", nargs="+", default=["mnn"], choices=FORMATS)
     options = parser.parse_args()
     with harness.workspace(options.work) as work:
         harness.print_table(
-            ["Shapes", "Weights", "Time", "Per billion weights", "Peak memory"],
-            (row(name, work, options.runs) for name in options.models),
+            ["Shapes", "Format", "Weights", "Time", "Per billion weights", "Peak memory"],
+            (row for name in options.models for row in rows(name, options.to, work, options.runs)),
         )
 
 

@@ -14,7 +14,7 @@ from jaxconv.sources.opened import CheckpointSource
 from jaxconv.sources.tokenizer.reference import Reference
 from jaxconv.targets.codes import regroup
 from jaxconv.targets.mnn.output import MnnOutput
-from jaxconv.targets.output import Runnable
+from jaxconv.targets.output import Questions, Runnable
 from jaxconv.targets.outputs import open_runnable
 from jaxconv.targets.target import find_target
 from jaxconv.verification.encoders import check_encoders
@@ -44,19 +44,20 @@ def verify(
             f"{converted.path} has no record of its source; only outputs of jaxconv can be verified"
         )
     passage = DEFAULT_TEXT if text is None else read_text(Path(text).expanduser())
-    Trial.check_length(passage)
+    passage = Trial.usable_part(passage)
     recipe = Recipe.parse(manifest["recipe"], MANIFEST)
     opened = reopen_source(converted.path, manifest, source, tokenizer, lora)
     place = origin_of(opened)[0]
     if isinstance(opened, FolderSource) and converted.format != "mnn":
         raise JaxconvError(f"{place} is an MNN folder, and so is not this output's source")
 
-    tokenization = _check_tokenization(converted, opened, recipe)
+    tokenization, ids = _check_tokenization(converted, opened, recipe, passage)
     try:
+        ids = ids or converted.ask(Questions(texts=[passage])).text_ids[0]
         if isinstance(opened, FolderSource):
-            conversion, loss = _against_folder(converted, opened, recipe, passage)
+            conversion, loss = _against_folder(converted, opened, recipe, ids)
         else:
-            conversion, loss = _against_checkpoint(converted, opened, recipe, passage)
+            conversion, loss = _against_checkpoint(converted, opened, recipe, ids)
     except JaxconvError as fault:
         conversion, loss = Check(False, f"{fault} (the source is {place})"), None
     if any(record.get("file") for record in manifest.get("adapters", ())):
@@ -66,25 +67,27 @@ def verify(
 
 
 def _check_tokenization(
-    output: Runnable, source: CheckpointSource | FolderSource, recipe: Recipe
-) -> Check:
+    output: Runnable, source: CheckpointSource | FolderSource, recipe: Recipe, passage: str
+) -> tuple[Check, list[int] | None]:
     if isinstance(source, FolderSource):
-        return check_same_tokenizer(output.path, source.folder.path)
+        return check_same_tokenizer(output.path, source.folder.path), None
     model, files = source.model, source.tokenizer_folder
     config, in_pieces = source.checkpoint.config, _has_encoders(source, recipe)
     reference = Reference(files, config, model.family.chat, in_pieces=in_pieces) if files else None
     rows = model.architecture.vocabulary
-    return check_tokenization(output, source.tokenizer, reference, rows, approximate=recipe.legacy)
+    return check_tokenization(
+        output, source.tokenizer, reference, rows, approximate=recipe.legacy, further=passage
+    )
 
 
 def _against_checkpoint(
-    output: Runnable, source: CheckpointSource, recipe: Recipe, passage: str
+    output: Runnable, source: CheckpointSource, recipe: Recipe, ids: list[int]
 ) -> tuple[Check, Loss]:
     model = source.model
     output.check_settings(model)
     kept = find_target(output.format).choose_schemes(model, recipe, ()).kept
     stored = stored_model(regroup(model, kept), output, recipe)
-    trial = Trial(output, passage, prefix=model.architecture.prefix)
+    trial = Trial(output, ids, prefix=model.architecture.prefix)
     expected = trial.in_jax(stored)
     check = trial.check_runtime(stored, expected)
     if _has_encoders(source, recipe) and isinstance(output, MnnOutput):
@@ -98,10 +101,10 @@ def _has_encoders(source: CheckpointSource, recipe: Recipe) -> bool:
 
 
 def _against_folder(
-    output: Runnable, source: FolderSource, recipe: Recipe, passage: str
+    output: Runnable, source: FolderSource, recipe: Recipe, ids: list[int]
 ) -> tuple[Check, Loss]:
     stored_model(source.modules, output, recipe)
-    trial = Trial(output, passage, prefix=source.folder.settings.get("attention_mask") == "glm")
+    trial = Trial(output, ids, prefix=source.folder.settings.get("attention_mask") == "glm")
     logits = trial.in_runtime(output)
     detail = (
         "the weights are the source's, rounded, and MNN runs them; the graph is the source's own"

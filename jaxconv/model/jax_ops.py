@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from jaxconv.families.architecture import KEY_NORM, QUERY_NORM, Attention, Experts, Norm
 from jaxconv.model.ops import Function, Ops
+from jaxconv_kernels.dispatch import lots, unstacked
 from jaxconv_kernels.fusion import each
 from jaxconv_kernels.products import product
 from jaxconv_kernels.rounding import round_to_nearest
 
 Parameters = dict[str, Any]
 """For each module, its "weight", and its "bias" and input "order" if it has them. Under `EXPERTS`
-is such a dictionary for one MLP, with a leading axis over the experts."""
+is such a dictionary for one MLP, with each array stacked over the experts."""
 EXPERTS = "experts"
 KeysAndValues = tuple[Array, ...]
 """Each is [batch, kv_heads, capacity, head_dim]: float32, or the bits of bfloat16 as uint16, since
@@ -141,14 +142,25 @@ class JaxOps:
         self, x: Array, scores: Array, experts: Experts, run: Callable[[Ops[Array], Array], Array]
     ) -> Array:
         weights, chosen = route(scores, experts)
+        tokens, stack = x.reshape(-1, x.shape[-1]), self.parameters[EXPERTS]
 
-        def add_expert(total: Array, expert: tuple[Array, Parameters]) -> tuple[Array, None]:
-            share = jnp.where(chosen == expert[0], weights, 0).sum(-1, keepdims=True)
-            ops = replace(self, parameters=expert[1])
-            return lax.cond(share.any(), lambda: total + share * run(ops, x), lambda: total), None
+        @jax.checkpoint  # or a gradient would keep a copy of each lot's weights
+        def add(total: Array, expert: Array, slots: Array) -> Array:
+            ops = replace(
+                self, parameters=jax.tree.map(lambda each: unstacked(each, expert), stack)
+            )
+            rows, shares = (
+                slots // experts.chosen,
+                weights.reshape(-1, 1).at[slots].get(mode="clip"),
+            )
+            result = run(ops, tokens.at[rows].get(mode="clip")[None])[0]
+            return total.at[rows].add(shares * result, mode="drop")
 
-        each = (jnp.arange(experts.count), self.parameters[EXPERTS])
-        return lax.scan(add_expert, jnp.zeros_like(x), each)[0]
+        def add_any(total: Array, lot: tuple[Array, Array]) -> tuple[Array, None]:
+            return lax.cond(lot[0] < experts.count, add, lambda same, *_: same, total, *lot), None
+
+        total, _ = lax.scan(add_any, jnp.zeros_like(tokens), lots(chosen.ravel(), experts.count))
+        return total.reshape(x.shape)
 
 
 class RoundingOps(JaxOps):

@@ -13,6 +13,7 @@ from jaxconv.model.jax_ops import EXPERTS, Parameters, Step
 from jaxconv.model.loading import load
 from jaxconv.model.model import Model
 from jaxconv.model.positions import positions_at
+from jaxconv_kernels.dispatch import stacked
 
 
 def module_parameters(
@@ -39,16 +40,19 @@ def layer_parameters(model: Model, index: int, dtype: str = "float32") -> Parame
     parameters = shared_parameters(model, index, dtype)
     scope, mlp = parts.layer_scope(index), model.architecture.layers[index].mlp
 
-    def stacked(module: parts.Module, count: int) -> dict[str, Array]:
-        names = (scope + parts.expert_module(expert, module.name) for expert in range(count))
-        experts = [module_parameters(model, name, dtype=dtype) for name in names]
-        if any("order" in expert for expert in experts):
-            experts = [{"order": jnp.arange(module.shape[1])} | expert for expert in experts]
-        return {key: jnp.stack([expert[key] for expert in experts]) for key in experts[0]}
+    def of_all(module: parts.Module, count: int) -> dict[str, Array]:
+        names = [scope + parts.expert_module(expert, module.name) for expert in range(count)]
+        own = {"weight": (load(model.weights[name], dtype=dtype) for name in names)}
+        if module.bias:
+            own["bias"] = (load(model.biases[name]) for name in names)
+        if model.gathered.intersection(names):
+            orders, same = map(model.input_order, names), np.arange(module.shape[1])
+            own["order"] = (jnp.asarray(same if order is None else order) for order in orders)
+        return {key: stacked(arrays, count) for key, arrays in own.items()}
 
     if isinstance(mlp, Experts):
         modules = mlp.mlp.modules(model.architecture.hidden)
-        parameters[EXPERTS] = {module.name: stacked(module, mlp.count) for module in modules}
+        parameters[EXPERTS] = {module.name: of_all(module, mlp.count) for module in modules}
     return parameters
 
 

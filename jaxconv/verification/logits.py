@@ -26,11 +26,11 @@ _GARBAGE = 0.9  # unrelated logits are off by 1.4
 class Trial:
     """A text in the output's own tokens, fed as a prompt and then token by token."""
 
-    def __init__(self, output: Runnable, text: str, *, prefix: bool) -> None:
+    def __init__(self, output: Runnable, ids: list[int], *, prefix: bool) -> None:
         """With `prefix` the prompt sees itself whole, so only what follows it can be scored."""
         self._output = output
         length = min(MAX_TOKENS, (output.context or 2 * MAX_TOKENS) - 2)
-        self._tokens = output.ask(Questions(texts=[text[: 16 * MAX_TOKENS]])).text_ids[0][:length]
+        self._tokens = ids[:length]
         if len(self._tokens) < 2 * _DECODED:
             raise JaxconvError(
                 f"only {len(self._tokens)} tokens of the text can be given to the output"
@@ -43,11 +43,12 @@ class Trial:
         self._fits = 4 * sum(math.prod(info.shape) for info in output.tensors()) < 0.6 * memory
 
     @staticmethod
-    def check_length(text: str) -> None:
+    def usable_part(text: str) -> str:
         if len(text.split()) < MIN_WORDS and len(text) < 10 * MIN_WORDS:
             raise JaxconvError(
                 f"the text is too short to measure on; give {MIN_WORDS} words or more"
             )
+        return text[: 16 * MAX_TOKENS]
 
     def in_jax(self, model: Model, ops: type[JaxOps] = JaxOps) -> Logits:
         runner, steps = Runner(model, stream=True, ops=ops), [[step] for step in self._steps]

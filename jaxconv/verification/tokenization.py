@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from jaxconv.reports import Check, counted
@@ -19,8 +20,12 @@ def check_tokenization(
     rows: int,
     *,
     approximate: bool,
-) -> Check:
-    """An `approximate` tokenizer format is known to split some text differently."""
+    further: str,
+) -> tuple[Check, list[int] | None]:
+    """An `approximate` tokenizer format is known to split some text differently.
+
+    Also gives the ids of a `further` text, to spare a runtime from loading the model again.
+    """
     probes, stop_ids = list(probe_prompts(tokenizer)), tokenizer.stops_within(rows)
     chats, prompts = [chat for chat, _ in probes], [prompt for _, prompt in probes]
     texts = list(PROBE_TEXTS)
@@ -31,11 +36,23 @@ def check_tokenization(
         texts += [lead + unicodedata.normalize("NFC", text) for text in PROBE_TEXTS]
     questions = Questions(texts=texts, chats=chats, stop_ids=stop_ids)
     try:
-        answers = output.ask(questions)
+        answers = output.ask(replace(questions, texts=[*texts, further]))
     except RuntimeFailure as failure:
-        return Check(False, str(failure))
+        return Check(False, str(failure)), None
+    ids = answers.text_ids.pop()
+    return _judge(questions, answers, prompts, tokenizer, reference, approximate), ids
 
-    stops = zip(stop_ids, answers.stops, strict=False)
+
+def _judge(
+    questions: Questions,
+    answers: Answers,
+    prompts: list[str],
+    tokenizer: Tokenizer,
+    reference: Reference | None,
+    approximate: bool,
+) -> Check:
+
+    stops = zip(questions.stop_ids, answers.stops, strict=False)
     faults = [f"generation does not stop at token {token}" for token, does in stops if not does]
     for ours, theirs in zip(answers.prompts, prompts, strict=False):
         # The runtime adds the prefix as ids, so its text may omit it or spell it otherwise.

@@ -9,7 +9,7 @@ from jaxconv.reports import TensorInfo
 from jaxconv.scheme import Scheme
 from jaxconv.sources.safetensors import read_safetensors
 from jaxconv.targets.output import Output
-from jaxconv.targets.trtllm.plan import CONFIG_FILE, label, rank_file
+from jaxconv.targets.trtllm.layout import CONFIG_FILE, label, rank_file
 
 
 class TrtllmOutput(Output):
