@@ -153,7 +153,9 @@ class Recipe:
     @property
     def notes(self) -> list[str]:
         unused = f"the recipe's `calib` is not used: {self.method or 'rtn'} needs no text"
-        return [unused] if self.calib and not self.needs_text else []
+        idle = [rule.match for rule in self.rules if rule.settings == Settings()]
+        notes = [f'the rule with match = "{match}" sets nothing' for match in idle]
+        return notes + [unused] * bool(self.calib and not self.needs_text)
 
     @property
     def legacy(self) -> bool:

@@ -135,3 +135,8 @@ def test_more_tokens_than_rows_are_refused(tmp_path, to):
     tiny = Tiny.build("llama", tmp_path / "small", vocab_size=500)
     with pytest.raises(JaxconvError, match="ids up to 511, but the embedding has only 500 rows"):
         jaxconv.convert(tiny.folder, "new", to=to)
+
+
+def test_a_rule_that_lacks_its_setting_is_noted():
+    result = jaxconv.convert("model", "new", recipe={"rule": [{"match": "lm_head"}]}, dry_run=True)
+    assert result.notes == ['the rule with match = "lm_head" sets nothing']
