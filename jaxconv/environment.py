@@ -4,6 +4,12 @@ import os
 from pathlib import Path
 
 
+def usable_cores() -> int:
+    """A scheduler may have given this process fewer than the machine has."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def tune_environment() -> None:
     """Before JAX is imported. What the user has set stays."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxconv"

@@ -14,7 +14,7 @@ torch.set_num_threads(1)  # and the cores
 
 
 def pytest_configure(config):
-    """Most of the time is XLA's, so all processes of the tests share what they compile."""
+    # Much of the time is XLA's, so all processes of the tests share what they compile.
     settings = {
         "jax_compilation_cache_dir": str(config.cache.mkdir("jax")),
         "jax_persistent_cache_min_compile_time_secs": 0,
@@ -22,6 +22,10 @@ def pytest_configure(config):
     for name, value in settings.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
+    # Runtimes spin their threads, and those of two workers would keep each other from running.
+    if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+        cores, number = sorted(os.sched_getaffinity(0)), int(worker["workerid"].removeprefix("gw"))
+        os.sched_setaffinity(0, cores[number :: worker["workercount"]] or cores)
 
 
 @pytest.fixture(scope="session")

@@ -73,7 +73,7 @@ def newcomer(llama, tmp_path, monkeypatch, little_text):
     monkeypatch.setattr("jaxconv.sources.hub.snapshot", lambda name, *_: hub_model(name, llama))
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
 def test_commands_run(page, llama, newcomer):
     for words in commands(page):
         for word in words:

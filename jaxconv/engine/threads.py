@@ -1,6 +1,5 @@
 """Converting tiles on this machine. Offsets are known, so their order does not matter."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 from jaxconv.engine.output import OutputFiles
 from jaxconv.engine.plan import Job, Overflow
 from jaxconv.engine.tiles import Tile, cut
+from jaxconv.environment import usable_cores
 
 if TYPE_CHECKING:
     from jaxconv.engine.worker import Worker
@@ -41,7 +41,8 @@ class Threads:
 
                 devices = find_devices(self.device)
                 tiles = cut(jobs, TILE_WEIGHTS[devices[0].platform])
-                count = max(min(_thread_count(), MAX_THREADS[devices[0].platform]), len(devices))
+                # One more than the cores, so that they stay busy while a thread waits for the disk.
+                count = max(min(usable_cores() + 1, MAX_THREADS[devices[0].platform]), len(devices))
                 workers = (Worker(devices[index % len(devices)]) for index in range(count))
                 drains = [pool.submit(queue.drain, tiles, worker, files) for worker in workers]
                 yield
@@ -71,9 +72,3 @@ class _Queue:
     def _next(self, tiles: Iterator[Tile]) -> Tile | None:
         with self._lock:
             return None if self.stopped else next(tiles, None)
-
-
-def _thread_count() -> int:
-    """One more than the cores, so that they stay busy while a thread waits for the disk."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return (cores or 1) + 1

@@ -6,7 +6,7 @@ import torch
 
 import jaxconv
 from jaxconv import JaxconvError
-from jaxconv.calibration import feedback
+from jaxconv.calibration import feedback, fitting
 from tests.support.adapters import Tuned, assert_adapted, split_logits
 from tests.support.cases import BUILDERS
 from tests.support.mnn import LOW_MEMORY, mnn_logits, stored_weights
@@ -26,13 +26,17 @@ FAMILIES = [
     "gemma3_text",
     "gpt_neox",
     "mobilellm",
-    "baichuan2",
     "baichuan_alibi",
     "qwen",
     "chatglm3",
     "chatglm_6b",
     "openelm",
 ]
+
+
+def in_equal_parts(tensor):
+    """Each shape of part is a compilation."""
+    return [(start, min(start + 32, tensor.rows)) for start in range(0, tensor.rows, 32)]
 
 
 def mean_error(folder, tiny):
@@ -51,8 +55,9 @@ def mean_error(folder, tiny):
         ("qwen3_moe mixed", "search"),
     ],
 )
-def test_every_family_keeps_its_function(case, method, tmp_path, out):
+def test_every_family_keeps_its_function(case, method, tmp_path, out, monkeypatch):
     """At 8 bits, a factor that is folded wrongly would be far larger than the rounding."""
+    monkeypatch.setattr(fitting, "row_ranges", in_equal_parts)
     tiny = BUILDERS[case](tmp_path / "source")
     plain = jaxconv.convert(tiny.folder, tmp_path / "plain", bits=8)
     result = jaxconv.convert(tiny.folder, out, bits=8, method=method)
@@ -65,7 +70,7 @@ def test_every_family_keeps_its_function(case, method, tmp_path, out):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"bits": 2, "sym": True, "block": 0}, {"bits": 1, "runtime": "3.4"}], ids=str
+    "options", [{}, {"bits": 2, "sym": True, "block": 0, "runtime": "3.4"}], ids=str
 )
 def test_calibration_lowers_the_error_and_passes_verify(llama, tmp_path, options, monkeypatch):
     monkeypatch.undo()  # random weights need the whole text

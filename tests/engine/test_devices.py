@@ -76,7 +76,8 @@ def test_calibration_gives_the_same_bytes_on_one_core(tmp_path):
     """At a width for which LAPACK would use threads."""
     tiny = Tiny.build("llama", tmp_path / "source", num_hidden_layers=1, intermediate_size=512)
     (text := tmp_path / "text.txt").write_text("The cat and the dog. " * 200)
-    for name, before in (("all", ""), ("one", "import os; os.sched_setaffinity(0, [0])")):
+    for name, cores in (("all", "range(os.cpu_count())"), ("one", "[0]")):
+        before = f"import os; os.sched_setaffinity(0, {cores})"
         arguments = ["-o", tmp_path / name, "--method", "gptq", "--calib", text, "--head-bits", 16]
         done = run_jaxconv("convert", tiny.folder, *arguments, before=before)
         assert done.returncode == 0, done.stderr

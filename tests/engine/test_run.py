@@ -20,7 +20,7 @@ def test_bytes_do_not_depend_on_threads_or_tiles(tmp_path, monkeypatch, options)
     tiny = Tiny.build("qwen2", tmp_path / "source", intermediate_size=172, vocab_size=515)
     jaxconv.convert(tiny.folder, tmp_path / "default", **options)
     for count, tile in [(1, 1000), (7, 30_000)]:
-        monkeypatch.setattr(threads, "_thread_count", lambda count=count: count)
+        monkeypatch.setattr(threads, "usable_cores", lambda count=count: count)
         monkeypatch.setitem(threads.TILE_WEIGHTS, "cpu", tile)
         jaxconv.convert(tiny.folder, tmp_path / str(count), **options)
         assert contents(tmp_path / str(count)) == contents(tmp_path / "default")

@@ -31,10 +31,11 @@ def decoder_inputs(count, *axes):
     return {"attention_mask": mask, "position_ids": positions, "logits_index": np.zeros(1, "i4")}
 
 
-def test_the_runtime_loads_it_all_and_it_verifies(omni):
+def test_the_runtime_loads_it_all_and_it_verifies(omni, tmp_path):
     source, _, folder = omni
     assert relative_error(mnn_logits(folder), source.logits()) < 2e-3
-    assert (result := jaxconv.verify(folder)).passed, result
+    (text := tmp_path / "short.txt").write_text("The cat and the dog. " * 8)  # its logits are wide
+    assert (result := jaxconv.verify(folder, text=text)).passed, result
     planned = jaxconv.convert(
         source.folder, folder.parent / "dry", bits=16, visual_bits=16, dry_run=True
     )

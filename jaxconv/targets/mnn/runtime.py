@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxconv.environment import usable_cores
 from jaxconv.errors import JaxconvError, install_advice
 from jaxconv.files import read_bytes
 from jaxconv.targets.mnn.attachments import Attachments
@@ -45,7 +46,7 @@ class Runtime:
         config = folder / CONFIG_FILE
         # Its threads spin while they wait, so more of them than cores is many times slower.
         stored = read_configs(folder)
-        threads = min(stored.get("thread_num", 4), os.cpu_count() or 1)
+        threads = min(stored.get("thread_num", 4), usable_cores())
         self.attachments = Attachments(stored)
         # Whatever the model, the runtime takes this token for a sound if it has any encoder.
         self._fillers = {stored.get("audio_pad", _USUAL_SOUND), stored.get("image_pad", -1)}
@@ -155,7 +156,7 @@ def run_graph(
         kind = expr.int if values.dtype.kind == "i" else expr.float
         return expr.const(np.ascontiguousarray(values), values.shape, expr.NCHW, kind)
 
-    settings = {"precision_mode": expr.PrecisionMode.High, "thread_num": os.cpu_count() or 1}
+    settings = {"precision_mode": expr.PrecisionMode.High, "thread_num": usable_cores()}
     with _quiet():
         module = nn.load_module_from_file(str(graph), list(inputs), list(outputs), **settings)
         results = module.forward([constant(values) for values in inputs.values()])
