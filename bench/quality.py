@@ -23,7 +23,7 @@ def rows(size: str, options: Any, work: Path) -> Iterator[list[str]]:
     source, output, smallest = harness.smollm2(size), work / "out", size == "135M"
     text = judge.write_text(options.prose, work / "text.txt")
     commands = {"llmexport": harness.llmexport(options.llmexport, source, output)}
-    for flags in ("--method rtn",) * smallest + ("--method gptq",) + ON_THE_SMALLEST * smallest:
+    for flags in ("--method rtn", "--method gptq") + ON_THE_SMALLEST * smallest:
         commands[f"`{flags}`"] = harness.jaxconv(source, output, *flags.split())
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         if smallest:
