@@ -75,7 +75,7 @@ class Suite:
         builder = harness.model_builder(source, self.work / "out")
         yield Job("ONNX", source, {"to": "onnx"}, peer=(builder,) * dense)
         if dense:
-            yield Job("TensorRT-LLM", source, {"to": "trtllm", "bits": 8})
+            yield Job("TensorRT-LLM", source, {"to": "trtllm", "bits": 8, "sm": 80})
         if self.name == MODELS[0]:
             yield Job("ggmf, of Pythia-70M", harness.hub("EleutherAI/pythia-70m"), {"to": "ggmf"})
 

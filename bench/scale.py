@@ -11,7 +11,7 @@ FORMATS = {
     "mnn": (),
     "gguf": ("--to", "gguf"),
     "onnx": ("--to", "onnx"),
-    "trtllm": ("--to", "trtllm", "--bits", "4"),
+    "trtllm": ("--to", "trtllm", "--bits", "4", "--sm", "80"),
 }
 
 

@@ -55,7 +55,7 @@ def rows(size: str, script: Path, work: Path, runs: int) -> Iterator[list[str]]:
             for kind in ("Q4_1", "Q4_K_M")
         },
         "ONNX, 4 bits": {"The model builder": partial(timed, builder)} | ours(to="onnx"),
-        "TensorRT-LLM, 8 bits": ours(to="trtllm", bits=8),
+        "TensorRT-LLM, 8 bits": ours(to="trtllm", bits=8, sm=80),
     }
     for group, jobs in groups.items():
         timings = harness.medians(jobs, runs)

@@ -38,7 +38,7 @@ def differing_share(source, folder, **options):
     "options",
     [
         {"bits": 16},
-        *({"to": "trtllm", "bits": b, "tp": 2} for b in (4, 8)),
+        *({"to": "trtllm", "bits": b, "sm": 80, "tp": 2} for b in (4, 8)),
         {"to": "gguf", "type": "f16"},
     ],
     ids=str,

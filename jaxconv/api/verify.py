@@ -12,16 +12,14 @@ from jaxconv.recipe import Recipe
 from jaxconv.reports import Check, Loss, Verification
 from jaxconv.sources.opened import CheckpointSource
 from jaxconv.sources.tokenizer.reference import Reference
-from jaxconv.targets.codes import regroup
 from jaxconv.targets.mnn.output import MnnOutput
 from jaxconv.targets.output import Questions, Runnable
 from jaxconv.targets.outputs import open_runnable
-from jaxconv.targets.target import find_target
 from jaxconv.verification.encoders import check_encoders
 from jaxconv.verification.logits import Trial
 from jaxconv.verification.text import DEFAULT_TEXT
 from jaxconv.verification.tokenization import check_same_tokenizer, check_tokenization
-from jaxconv.verification.weights import stored_model
+from jaxconv.verification.weights import stored_model, with_stored_weights
 
 
 @explaining_os_errors()
@@ -85,8 +83,7 @@ def _against_checkpoint(
 ) -> tuple[Check, Loss]:
     model = source.model
     output.check_settings(model)
-    kept = find_target(output.format).choose_schemes(model, recipe, ()).kept
-    stored = stored_model(regroup(model, kept), output, recipe)
+    stored = stored_model(model, output, recipe)
     trial = Trial(output, ids, prefix=model.architecture.prefix)
     expected = trial.in_jax(stored)
     check = trial.check_runtime(stored, expected)
@@ -103,7 +100,7 @@ def _has_encoders(source: CheckpointSource, recipe: Recipe) -> bool:
 def _against_folder(
     output: Runnable, source: FolderSource, recipe: Recipe, ids: list[int]
 ) -> tuple[Check, Loss]:
-    stored_model(source.modules, output, recipe)
+    with_stored_weights(source.modules, output.contents(source.modules), recipe)
     trial = Trial(output, ids, prefix=source.folder.settings.get("attention_mask") == "glm")
     logits = trial.in_runtime(output)
     detail = (

@@ -1,5 +1,6 @@
 """`jaxconv compare`."""
 
+import sys
 from typing import Any
 
 import click
@@ -31,6 +32,9 @@ def compare(as_json: bool, **given: Any) -> None:
     if as_json:
         display.print_json(result)
         return
+    for each in result.schemes:
+        for note in each.notes:
+            print("note:", display.printable(f"{each.scheme}: {note}"), file=sys.stderr)
     rows = [(*table.cells(each), "*" * each.frontier) for each in result.schemes]
     display.print_table([(*table.HEADER, ""), *rows], "<>>>>>>>><")
     print(table.footnote(result))

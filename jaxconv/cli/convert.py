@@ -30,7 +30,7 @@ from jaxconv.reports import Conversion, size_text
 @click.option("--target-bpw", type=float, help="Choose widths to meet these bits per weight.")
 @click.option("--runtime", help="The oldest MNN to load it: 3.6 (default) or 3.4.")
 @click.option("--type", help="For gguf, such as q8_0. Default q4_k_m.")
-@click.option("--sm", type=int, help="For trtllm: the GPU's generation. Default 80.")
+@click.option("--sm", type=int, help="For trtllm: the GPU's generation, such as 90.")
 @click.option("--tp", type=int, help="For trtllm: GPUs to split over. Default 1.")
 @click.option("--visual-bits", type=int, help="--bits for image and sound encoders. Default 8.")
 @click.option("--visual-block", type=int, help="--block for encoders. Default 64.")

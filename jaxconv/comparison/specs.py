@@ -61,6 +61,8 @@ def parse_spec(spec: Spec, calib: str | Path | None) -> Candidate:
             options = {"to": "gguf"} | options
         target = find_target(options.get("to", "mnn"))
         target.refuse_other_options(recipe)
+        if target.lacks_sm(recipe):
+            options["sm"] = 80  # a layout changes neither size nor loss
         return Candidate(label, options, target, _load(options))
     except JaxconvError as error:
         raise JaxconvError(f"scheme {label!r}: {str(error).removeprefix('options: ')}") from None

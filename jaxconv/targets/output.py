@@ -76,6 +76,8 @@ class Runnable(Output):
     has_exact_mode: ClassVar[bool] = True
     """Whether the runtime can be made to compute in plain float32."""
     gives_all_logits: ClassVar[bool] = True
+    reorders_inputs: ClassVar[bool] = True
+    """Whether its graph can, for a matrix whose columns are stored in another order."""
     tolerance: ClassVar[float]
     """For its logits as configured, with activations rounded in the runtime's way."""
 

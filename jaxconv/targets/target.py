@@ -37,6 +37,9 @@ class Target:
         if self.is_file and str(output).endswith("/"):
             raise JaxconvError(f"{output} is a folder, and this format is one file; name the file")
 
+    def lacks_sm(self, recipe: Recipe) -> bool:
+        return "sm" in self.options and recipe.sm is None
+
     def refuse_other_options(self, recipe: Recipe) -> None:
         for option in recipe.document().keys() - {*self.options, "text_only"}:
             takers = [name for name in FORMATS if option in find_target(name).options]

@@ -11,11 +11,12 @@ import numpy as np
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD
 from jaxconv.model.loading import load, row_ranges
-from jaxconv.model.model import Modules
+from jaxconv.model.model import Model, Modules
 from jaxconv.model.rounded import span_of
 from jaxconv.model.tensor import Tensor
 from jaxconv.recipe import Recipe
 from jaxconv.scheme import Scheme
+from jaxconv.targets.codes import can_keep, folds_order, regroup
 from jaxconv.targets.output import Runnable, Stored
 from jaxconv_kernels import fusion
 from jaxconv_kernels.errors import beyond_rounding, sign_agreement
@@ -25,8 +26,16 @@ Planned = TypeVar("Planned", bound=Modules)
 _MOST_FLIPPED = 0.3  # of unrelated weights, half are
 
 
-def stored_model(planned: Planned, output: Runnable, recipe: Recipe) -> Planned:
-    return with_stored_weights(planned, output.contents(planned), recipe)
+def stored_model(source: Model, output: Runnable, recipe: Recipe) -> Model:
+    """Kept codes are told by the stored schemes: an earlier release may have chosen others."""
+    contents, kept = output.contents(source), []
+    for module, tensor in source.weights.items():
+        movable = output.reorders_inputs and tensor is not source.weights[EMBEDDING]
+        if module in contents and can_keep(
+            tensor, contents[module].scheme, may_reorder=movable or folds_order(module)
+        ):
+            kept.append(module)
+    return with_stored_weights(regroup(source, kept), contents, recipe)
 
 
 def with_stored_weights(

@@ -54,7 +54,7 @@ def test_a_source_is_read_once_and_gives_the_same_bytes(tmp_path, monkeypatch):
         {"bits": 3, "block": 32},
         {"to": "gguf"},
         {"to": "onnx"},
-        {"to": "trtllm", "bits": 8},
+        {"to": "trtllm", "bits": 8, "sm": 80},
     ]
     for number, options in enumerate(schemes):
         jaxconv.convert(tiny.folder, tmp_path / "alone" / str(number), **options)
@@ -74,6 +74,17 @@ def test_a_source_is_read_once_and_gives_the_same_bytes(tmp_path, monkeypatch):
     assert read.total() == 2 * sum(p.numel() for p in tiny.model.parameters() if p.ndim == 2)
     overall = [call[1:] for call in calls if call[0] == "All jobs"]
     assert overall == sorted(overall) and overall[-1][0] == overall[-1][1] > 0
+
+
+def test_a_file_that_names_no_gpu_runs_unchanged_once_the_batch_does(llama, tmp_path):
+    file, job = tmp_path / "jobs.toml", '[[job]]\nsource = "{}"\noutput = "{}"\n{}\n'
+    trtllm = 'to = "trtllm"\nbits = 8\n'
+    options = {"open": trtllm, "own": trtllm + "recipe = {sm = 90}", "mnn": ""}
+    file.write_text("".join(job.format(llama.folder, *each) for each in options.items()))
+    assert statuses(file, dry_run=True) == ["failed", "planned", "planned"]
+    assert statuses(file, sm=80) == ["converted"] * 3
+    made = (json.loads((tmp_path / name / "jaxconv.json").read_text()) for name in options)
+    assert [manifest["recipe"].get("sm") for manifest in made] == [80, 90, None]
 
 
 def test_outputs_are_skipped_until_something_changes(file, source, monkeypatch):

@@ -37,7 +37,7 @@ SCHEMES = [
     {"method": "hqq"},
     *({"to": "gguf", "type": kind} for kind in ("q4_0", "q5_1", "q8_0", "q4_k_m", "q5_k_m")),
     *({"to": "onnx", "bits": bits} for bits in (4, 8)),
-    *({"to": "trtllm", "bits": bits, "tp": 2} for bits in (4, 8, 16)),
+    *({"to": "trtllm", "bits": bits, "sm": 80, "tp": 2} for bits in (4, 8, 16)),
 ]
 PLATFORMS = {"gpu": "cuda", "tpu": "tpu"}
 

@@ -15,7 +15,7 @@ from tests.support.program import contents, run_jaxconv
 from tests.support.sparse import write_sparse
 
 
-@pytest.mark.parametrize("options", [{}, {"bits": 3, "block": 4}, {"bits": 16}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"bits": 3, "block": 16}, {"bits": 16}], ids=str)
 def test_bytes_do_not_depend_on_threads_or_tiles(tmp_path, monkeypatch, options):
     tiny = Tiny.build("qwen2", tmp_path / "source", intermediate_size=172, vocab_size=515)
     jaxconv.convert(tiny.folder, tmp_path / "default", **options)

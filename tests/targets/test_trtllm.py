@@ -177,7 +177,7 @@ def test_joined_ranks_are_the_source(case, tp, settings, tmp_path, out):
     tiny = BUILDERS[case](tmp_path / "source")
     source = read_tensors(tiny.folder)
     for bits, limit in ((16, 1e-4), (8, 0.05), (4, 0.7)):
-        result = jaxconv.convert(tiny.folder, out, to="trtllm", bits=bits, tp=tp, force=True)
+        result = jaxconv.convert(tiny.folder, out, to="trtllm", bits=bits, sm=80, tp=tp, force=True)
         assert jaxconv.inspect(out).tensors == result.tensors
         config, ranks = read_ranks(out)
         assert config | settings == config and config["dtype"] == "bfloat16"
@@ -208,7 +208,9 @@ def test_more_ranks_than_key_heads_and_a_vocabulary_that_they_do_not_divide(tmp_
 def test_calibration_beats_rounding(tmp_path, out, little_text):
     tiny, errors = Tiny.build("llama", tmp_path / "source", num_hidden_layers=1), []
     for method in ("gptq", "rtn"):
-        jaxconv.convert(tiny.folder, out, to="trtllm", bits=4, tp=2, method=method, force=True)
+        jaxconv.convert(
+            tiny.folder, out, to="trtllm", bits=4, sm=80, tp=2, method=method, force=True
+        )
         logits = logits_of(as_source(*read_ranks(out)), tiny.folder, tmp_path / method)
         errors.append(np.linalg.norm(logits - tiny.logits()))
     assert errors[0] < 0.95 * errors[1]
@@ -221,6 +223,7 @@ def test_calibration_beats_rounding(tmp_path, out, little_text):
         ("rope yarn", {}, "has YaRN"),
         ("llama", {"tp": 3}, "does not divide"),
         ("llama", {"tp": 4, "bits": 8}, "multiples of 64"),
+        ("llama", {"bits": 8}, "say which with --sm"),
         ("llama", {"sm": 100}, "not settled"),
     ],
 )

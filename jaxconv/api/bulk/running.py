@@ -56,7 +56,9 @@ class BatchRun:
         self._sum = self._total = 0
         self._stopped, self._lock = threading.Event(), threading.Lock()
 
-    def check(self, folder: Path, device: str, force: bool, dry_run: bool) -> list[list[Job]]:
+    def check(
+        self, folder: Path, device: str, force: bool, dry_run: bool, sm: int | None = None
+    ) -> list[list[Job]]:
         """Gives the groups that are left to run."""
         groups: dict[object, list[Job]] = {}
         outputs: dict[Path, Job] = {}
@@ -67,6 +69,9 @@ class BatchRun:
                 other = outputs.setdefault(job.arguments["output"].resolve(), job)
                 if other is not job:
                     raise JaxconvError(f"job {other.number} has the same output")
+                if sm and job.order.target.lacks_sm(job.order.recipe):
+                    job.arguments["sm"] = sm
+                    del job.order
                 order = job.order
                 adapters = [(request.source, request.scale) for request in order.merged]
                 key = (order.source, order.tokenizer, *adapters, job.device)

@@ -27,7 +27,7 @@ _TYPE_NAMES = {number: name for name, number in NUMBERS.items()}
 
 class GgufOutput(Runnable):
     format, runtime = "gguf", RUNTIME
-    has_exact_mode = gives_all_logits = False
+    has_exact_mode = gives_all_logits = reorders_inputs = False
     tolerance = 0.15
 
     @cached_property

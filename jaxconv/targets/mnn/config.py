@@ -1,14 +1,12 @@
 """The runtime's two config files."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxconv.engine.plan import Job
 from jaxconv.families.architecture import Architecture
 from jaxconv.files import read_settings
 from jaxconv.targets.mnn.names import CONFIG_FILE, GRAPH_FILE, MODEL_CONFIG_FILE, WEIGHT_FILE
-from jaxconv.targets.mnn.records import PORTABLE_BLOCK, BlockEncoder
 from jaxconv.targets.settings import sampling_settings
 
 _SAMPLING = {
@@ -22,8 +20,8 @@ _SAMPLING = {
 ENCODER_SETTINGS = {
     "mllm": {"backend_type": "cpu", "thread_num": 4, "precision": "normal", "memory": "low"}
 }
-# How `memory: low` rounds activations. From 8 up the same choices come with another tuning.
-_ROUNDING, _BY_BLOCK, _CHOICES = "dynamic_option", 2, 8
+# With the runtime's one scale a token, an outlier can cost more than 4-bit weights do.
+ACTIVATIONS_BY_BLOCK = {"dynamic_option": 2}
 
 
 def read_configs(folder: Path) -> dict[str, Any]:
@@ -48,21 +46,8 @@ def runtime_config(
         "sampler_type": "greedy" if generation.get("do_sample") is False else "mixed",
         "mixed_samplers": ["penalty"] * (sampling["repetition_penalty"] != 1) + samplers,
         **sampling,
+        **ACTIVATIONS_BY_BLOCK,
     }
-
-
-def with_activation_rounding(settings: Mapping[str, Any], jobs: Iterable[Job]) -> dict[str, Any]:
-    """Asks for a scale for each block of activations, unless the settings have made a choice.
-
-    With the runtime's one scale a token, an outlier can cost more than 4-bit weights do. But it
-    garbles the blocks that only x86 can run, so those turn the choice off.
-    """
-    blocks = (job.encoder.scheme.block for job in jobs if isinstance(job.encoder, BlockEncoder))
-    if not any(block % PORTABLE_BLOCK for block in blocks):
-        return {**settings, _ROUNDING: settings.get(_ROUNDING, _BY_BLOCK)}
-    chosen = settings.get(_ROUNDING)
-    is_by_block = isinstance(chosen, int) and chosen % _CHOICES == _BY_BLOCK
-    return {**settings, _ROUNDING: chosen - _BY_BLOCK} if chosen and is_by_block else dict(settings)
 
 
 def model_config(architecture: Architecture) -> dict[str, Any]:

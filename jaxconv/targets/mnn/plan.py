@@ -43,8 +43,6 @@ def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: 
         voices = read_voices(source.checkpoint.folder)
         others.append(plan_talker(bound.talker, voices, recipe, schemes.widened))
         runtime_config["talker_speaker"] = default_voice(voices)
-    jobs = [*layout.jobs, *(job for plan in others for job in plan.jobs)]
-    runtime_config = config.with_activation_rounding(runtime_config, jobs)
     documents: dict[str, Callable[[], bytes]] = {
         GRAPH_FILE: lambda: flatbuffer.encode(net()),
         f"{GRAPH_FILE}.json": lambda: flatbuffer.as_json(net()),

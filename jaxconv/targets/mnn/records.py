@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from jaxconv_kernels.quantized import Weights
 
 QUANTIZED, FLOAT16 = 1, 3
-PORTABLE_BLOCK = 16
-"""Every CPU's integer kernels take a multiple of this many weights."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from jaxconv.files import json_bytes, read_settings
 from jaxconv.manifest import MANIFEST, RECIPE_FILE
 from jaxconv.model.model import Modules, Origin
 from jaxconv.recipe import Recipe
-from jaxconv.targets.mnn.config import with_activation_rounding
+from jaxconv.targets.mnn.config import ACTIVATIONS_BY_BLOCK
 from jaxconv.targets.mnn.layout import Layout
 from jaxconv.targets.mnn.names import CONFIG_FILE, MODEL_CONFIG_FILE, WEIGHT_FILE, module_name
 from jaxconv.targets.mnn.reader import MnnFolder
@@ -82,20 +82,14 @@ def plan_requantized(
         else:
             copies[path.name] = path
 
-    files = {"llm_model": folder.graph_file, "llm_weight": WEIGHT_FILE}
+    files: dict[str, Any] = {"llm_model": folder.graph_file, "llm_weight": WEIGHT_FILE}
+    # Encoders are copied, and it would garble any of their blocks that only x86 can run.
+    if not folder.encoders and ACTIVATIONS_BY_BLOCK.keys().isdisjoint(folder.settings):
+        files |= ACTIVATIONS_BY_BLOCK
     for name, entries in ((CONFIG_FILE, files), (MODEL_CONFIG_FILE, layout.embedding_config)):
         old = {k: v for k, v in read_settings(copies.pop(name)).items() if k not in _STALE_KEYS}
-        documents[name] = partial(json_bytes, _rounding(old | entries, name, folder, layout))
+        documents[name] = partial(json_bytes, old | entries)
     return layout.plan(documents, notes, copies)
-
-
-def _rounding(
-    settings: dict[str, Any], file: str, folder: MnnFolder, layout: Layout
-) -> dict[str, Any]:
-    """A choice in either config must suit the new blocks. Those of encoders are not known."""
-    fitted = with_activation_rounding(settings, layout.jobs)
-    may_add = file == CONFIG_FILE and not folder.encoders
-    return fitted if may_add else {key: fitted[key] for key in settings}
 
 
 def _links(folder: MnnFolder, layout: Layout) -> Links:

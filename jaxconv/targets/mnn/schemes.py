@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD
 from jaxconv.model.model import Model, Modules
+from jaxconv.model.tensor import Tensor
 from jaxconv.recipe import Recipe, Settings
 from jaxconv.scheme import Scheme
 from jaxconv.targets.codes import Schemes, can_keep, describe
-from jaxconv.targets.mnn.records import PORTABLE_BLOCK
+from jaxconv.targets.mnn.blocks import fit, is_portable
 from jaxconv.targets.settings import (
     following_source,
     rounding_method,
@@ -24,10 +25,6 @@ if TYPE_CHECKING:
 
 # The runtime's embedding reader takes every other quantized width for 4 bits.
 _EMBEDDING_WIDTHS = (4, 8, 16)
-# Its integer kernels take this many weights at a step, and garble a block that is no multiple.
-_X86_DEPTH = 4
-# With 4 bits, decoding gives NaN on ARM cores that have `sdot` and no `i8mm`, such as Cortex-A76.
-_BROKEN_ON_ARM = (4, 16)
 
 
 def choose_schemes(
@@ -45,6 +42,7 @@ def choose_schemes(
         for module, own in specific.items()
     }
     notes: list[str] = []
+    head_bits = wanted[HEAD].scheme().bits
     if model.tied and not recipe.separate_embed and _can_share(specific, wanted, notes):
         del wanted[EMBEDDING]
     else:
@@ -57,10 +55,11 @@ def choose_schemes(
     matrices, kept = {}, []
     for module, settings in wanted.items():
         tensor = model.weights[module]
-        if tensor.scheme and tensor.scheme.block % _X86_DEPTH and settings.block:
-            settings = specific[module].over(recipe.general).over(replace(settings, block=None))
-        scheme = _fit(settings.scheme(), tensor.columns, notes)
-        if can_keep(tensor, scheme, may_reorder=tensor is not model.weights[EMBEDDING]):
+        is_embedding = tensor is model.weights[EMBEDDING]
+        if specific[module].over(recipe.general).bits is None:
+            settings = _sparing_codes(settings, tensor, is_embedding, notes)
+        scheme = fit(settings.scheme(), tensor.columns, notes)
+        if can_keep(tensor, scheme, may_reorder=not is_embedding):
             kept.append(module)
             scheme = with_source_scales(tensor, scheme, settings, notes)
         if recipe.legacy and not scheme.is_float:
@@ -70,6 +69,8 @@ def choose_schemes(
         if module in widened:
             scheme = with_scales_widened(module, tensor, scheme, settings, notes)
         matrices[module] = scheme
+    if EMBEDDING not in matrices and head_bits not in _EMBEDDING_WIDTHS:
+        notes.append(f"the tied head has {matrices[HEAD].bits} bits: {_unreadable(head_bits)}")
     rounding = rounding_method(recipe, (matrices[m] for m in matrices.keys() - kept), "drop `sym`")
     notes = [*describe(model, matrices, kept), *dict.fromkeys(notes)]
     return Schemes(matrices, kept, notes, rounding, widened)
@@ -86,7 +87,7 @@ def encoder_schemes(
         if module in kernels:  # the runtime's integer kernels are for matrices
             scheme = Scheme(32 if kernels[module].depthwise else max(settings.scheme().bits, 16))
         elif len(tensor.shape) == 2:
-            scheme = _fit(settings.scheme(), tensor.columns, notes)
+            scheme = fit(settings.scheme(), tensor.columns, notes)
         else:
             continue
         if module in widened:
@@ -114,7 +115,6 @@ def _can_share(
         notes.append(f"the embedding has a file of its own: {_unreadable(bits)}")
         return False
     wanted[HEAD] = replace(wanted[HEAD], bits=_readable_width(bits))
-    notes.append(f"the tied head has {_readable_width(bits)} bits: {_unreadable(bits)}")
     return True
 
 
@@ -126,29 +126,19 @@ def _readable_width(bits: int) -> int:
     return next((width for width in _EMBEDDING_WIDTHS if width >= bits), 16)
 
 
-def _fit(scheme: Scheme, columns: int, notes: list[str]) -> Scheme:
-    if scheme.is_float:
-        return scheme
-    asked = scheme.block or columns
-    if asked == columns:
-        return replace(scheme, block=0)
-    if asked % _X86_DEPTH:
-        raise JaxconvError(
-            f"MNN garbles blocks of {asked}; use a multiple of {_X86_DEPTH}, or 0 for whole rows"
-        )
-    if columns % asked == 0:
-        if asked % PORTABLE_BLOCK:
-            notes.append(f"blocks of {asked} run on x86 only: phones need a multiple of 16")
-        elif (scheme.bits, asked) == _BROKEN_ON_ARM:
-            notes.append("4-bit blocks of 16 give NaN on phones without i8mm; those of 32 do not")
-        return scheme
-    smaller = (
-        block
-        for step in (2 * PORTABLE_BLOCK, PORTABLE_BLOCK)
-        for block in range(min(asked, columns) // step * step, 0, -step)
-        if columns % block == 0 and (scheme.bits, block) != _BROKEN_ON_ARM
-    )
-    block = next(smaller, columns) if asked < columns else columns
-    chosen = "one block each" if block == columns else f"blocks of {block}"
-    notes.append(f"rows of {columns} have {chosen}: {asked} does not divide them")
-    return replace(scheme, block=block % columns)
+def _sparing_codes(
+    settings: Settings, tensor: Tensor, is_embedding: bool, notes: list[str]
+) -> Settings:
+    """More bits for a source's codes that some CPU would misread. A new block would round them."""
+    scheme = settings.scheme()
+    if is_portable(scheme, tensor.columns) or not can_keep(tensor, scheme, may_reorder=True):
+        return settings
+    assert tensor.scheme
+    if is_portable(replace(scheme, bits=5), tensor.columns):
+        bits = _readable_width(5) if is_embedding else 5
+        notes.append(f"codes take {bits} bits: MNN misreads 4-bit blocks of 16 on some phones")
+        return replace(settings, bits=bits)
+    if scheme.block != tensor.scheme.block:
+        return settings
+    notes.append(f"weights get 8 bits: MNN cannot run the source's blocks of {scheme.block}")
+    return replace(settings, bits=8, block=None)

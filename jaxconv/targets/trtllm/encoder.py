@@ -19,7 +19,7 @@ class RowEncoder:
     scheme: Scheme
     span: int
     shares: int
-    sm: int
+    sm: int | None
     method: str
 
     def sizes(self, weights: int) -> tuple[int, ...]:
@@ -34,6 +34,7 @@ class RowEncoder:
         if scheme.is_float:
             (values,), flags = FloatEncoder(scheme.float_type)(weights)
             return tuple(values.reshape(-1, self.shares, length).swapaxes(0, 1)), flags
+        assert self.sm
         result = round_blocks(weights, scheme, length, self.method)
         codes = result.codes.reshape(-1, self.shares, length)
         scale = result.scale.astype(scheme.float_type).reshape(-1, self.shares)

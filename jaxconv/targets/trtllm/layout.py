@@ -54,7 +54,7 @@ class _Rank:
 
 
 class Layout:
-    def __init__(self, model: Model, schemes: Schemes, ranks: int, sm: int) -> None:
+    def __init__(self, model: Model, schemes: Schemes, ranks: int, sm: int | None) -> None:
         self.ranks = [_Rank() for _ in range(ranks)]
         self.jobs: dict[object, tuple[str, Tensor, Encoder]] = {}
         self.places: dict[object, list[tuple[int, int]]] = defaultdict(list)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from jaxconv.engine.plan import Job, Piece, Plan
+from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import QUERY, layer_scope
 from jaxconv.files import json_bytes
 from jaxconv.recipe import Recipe
@@ -14,12 +15,18 @@ from jaxconv.targets.tokenizer_files import tokenizer_documents
 from jaxconv.targets.trtllm.config import checkpoint_config, choose_model
 from jaxconv.targets.trtllm.layout import CONFIG_FILE, Layout, rank_file
 from jaxconv.targets.trtllm.ranks import rank_entries
-from jaxconv.targets.trtllm.schemes import DEFAULT_SM, choose_schemes
+from jaxconv.targets.trtllm.schemes import choose_schemes
 
 
 def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: Manifest) -> Plan:
     model, kind, ranks = source.model, choose_model(source.model), recipe.tp or 1
-    layout = Layout(model, schemes, ranks, recipe.sm or DEFAULT_SM)
+    linear = schemes.matrices[layer_scope(0) + QUERY]
+    if not linear.is_float and not recipe.sm:  # nothing in a checkpoint would show a wrong guess
+        raise JaxconvError(
+            "integer weights are laid out for one kind of GPU; say which with --sm: "
+            "90 for Hopper, or for others their own, such as 80, 86, 89 or 120"
+        )
+    layout = Layout(model, schemes, ranks, recipe.sm)
     for rank in range(ranks):
         for entry in rank_entries(model, kind, rank, ranks):
             layout.add(entry, rank)
@@ -28,10 +35,7 @@ def _plan(source: CheckpointSource, schemes: Schemes, recipe: Recipe, manifest: 
     def place(rank: int, offset: int) -> tuple[str, int]:
         return rank_file(rank), len(headers[rank]) + offset
 
-    linear = schemes.matrices[layer_scope(0) + QUERY]
     config, notes = checkpoint_config(model.architecture, kind, linear, ranks)
-    if not linear.is_float and not recipe.sm:
-        notes.append("the weights are laid out for SM 75 to 89, and 120; for Hopper use --sm 90")
     return Plan(
         sizes=dict(place(rank, file.size) for rank, file in enumerate(layout.ranks)),
         jobs=[

@@ -12,7 +12,6 @@ from jaxconv.targets.codes import Schemes, can_keep, describe
 from jaxconv.targets.settings import overflow, rounding_method
 from jaxconv.targets.trtllm.config import RUNTIME, choose_model
 
-DEFAULT_SM = 80
 _TILE = 64  # of its integer kernels, along both axes
 
 
@@ -22,18 +21,18 @@ def splits_columns(module: str) -> bool:
 
 def choose_schemes(model: Model, recipe: Recipe, widened: Collection[str]) -> Schemes:
     choose_model(model)
-    bits, ranks, sm = recipe.bits or 16, recipe.tp or 1, recipe.sm or DEFAULT_SM
+    bits, ranks, sm = recipe.bits or 16, recipe.tp or 1, recipe.sm
     if bits not in (4, 8, 16, 32):
         raise JaxconvError(f"trtllm is written with 4, 8, 16 or 32 bits, not {bits}")
     if recipe.block or recipe.sym is False:
         raise JaxconvError("trtllm has one symmetric scale for each row; drop `block` and `sym`")
-    if not (75 <= sm <= 90 or sm >= 120):
+    if sm and not (75 <= sm <= 90 or sm >= 120):
         raise JaxconvError(
             f"`sm` must be 75 to 90, or 120 and up: the layout for {sm} is not settled"
         )
     _check_split(model, ranks, is_float=bits > 8)
     is_bfloat = model.weights[EMBEDDING].dtype == "bfloat16" and bits < 32
-    floats = Scheme(max(bits, 16), bfloat=is_bfloat and sm >= 80)
+    floats = Scheme(max(bits, 16), bfloat=is_bfloat and (sm is None or sm >= 80))
     matrices, kept = {}, []
     for module, tensor in model.weights.items():
         scheme = floats

@@ -14,6 +14,7 @@ from jaxconv.model import transposed
 from jaxconv.model.binding import bind
 from jaxconv.model.tensor import read_rows
 from jaxconv.sources.folder import read_folder
+from jaxconv.targets.mnn import blocks
 from tests.support.models import Tiny, edit_json, edit_tensors, read_tensors
 from tests.support.program import run_jaxconv
 from tests.support.quantized import (
@@ -53,6 +54,30 @@ def test_gptq_keeps_its_codes(llama, source, out, options, scheme):
     assert (down.scheme, down.has_codes, bool(down.regrouped)) == (scheme, not scattered, scattered)
     assert_decodes(checkpoint.tensors, {DOWN: expected[DOWN]})
     assert_converts(source, out, llama, expected, reordered=scattered)
+
+
+def test_codes_that_some_phones_would_misread_are_widened(llama, source, out):
+    assert_converts(source, out, llama, write_gptq(source, size=16))
+    schemes = {t.scheme[:15] for t in jaxconv.inspect(out).tensors if "proj" in t.name}
+    assert schemes == {"5-bit, block 16"}
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "scheme"),
+    [(8, {}, "8-bit, block 64"), (16, {"bits": 4}, "4-bit, block 32")],
+)
+def test_codes_that_cannot_be_widened_are_rounded_anew(source, out, size, options, scheme):
+    write_gptq(source, size=size)
+    result = jaxconv.convert(source, out, dry_run=True, **options)
+    assert {t.scheme[:15] for t in result.tensors if "proj" in t.name} == {scheme}
+
+
+def test_an_output_that_kept_such_codes_still_verifies(source, out, monkeypatch):
+    write_gptq(source, size=16, shuffled=True)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(blocks, "_DEPTH", 4)
+        jaxconv.convert(source, out, bits=4)
+    assert jaxconv.verify(out).passed
 
 
 def test_awq_keeps_its_codes(llama, source, out):

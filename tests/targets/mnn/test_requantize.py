@@ -98,11 +98,12 @@ def test_what_cannot_be_carried_over_is_refused(llama, old, out):
             jaxconv.convert(old, out, dry_run=True)
 
 
-@pytest.mark.parametrize("block", [4, 64])
-def test_the_rounding_of_activations_follows_the_new_blocks(llama, old, out, block):
-    jaxconv.convert(llama.folder, old, bits=8, block=68 - block)
-    jaxconv.convert(old, out, bits=4, block=block)
-    assert json.loads((out / "config.json").read_text())["dynamic_option"] == 2 * (block == 64)
+@pytest.mark.parametrize(("chosen", "written"), [({}, 2), ({"dynamic_option": 0}, 0)])
+def test_activations_are_rounded_by_block_unless_the_folder_chose(llama, old, out, chosen, written):
+    jaxconv.convert(llama.folder, old, bits=8)
+    (old / "config.json").write_text(json.dumps({"tokenizer_file": "tokenizer.mtok"} | chosen))
+    jaxconv.convert(old, out, bits=4)
+    assert json.loads((out / "config.json").read_text())["dynamic_option"] == written
     assert relative_error(mnn_logits(out, LOW_MEMORY), mnn_logits(out)) < 0.1
 
 

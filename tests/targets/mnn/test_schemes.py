@@ -6,6 +6,8 @@ import torch
 
 import jaxconv
 from jaxconv import JaxconvError
+from jaxconv.scheme import Scheme
+from jaxconv.targets.mnn.blocks import fit
 from tests.support.mnn import LOW_MEMORY, low_memory_error, mnn_logits, stored_weights
 from tests.support.models import Tiny, edit_tensors, read_tensors, relative_error
 
@@ -48,9 +50,8 @@ def test_every_width(untied, out, bits):
         {"bits": 2, "sym": True},
         {"bits": 3, "sym": True, "block": 0, "scale_bits": 32},
         {"bits": 4, "block": 0},
-        {"bits": 4, "block": 4},
         {"bits": 4, "block": 32, "scale_bits": 32},
-        {"bits": 5, "block": 8, "sym": True},
+        {"bits": 5, "block": 16, "sym": True},
         {"bits": 8, "block": 16, "scale_bits": 32, "sym": True},
         {"bits": 32},
         {"embed_bits": 4},
@@ -111,10 +112,10 @@ def test_a_tied_embedding_can_have_its_own_file(llama, out, options, head, embed
         (896, 4, 32, "block 32"),
         (172, 4, 32, "one block a row"),
         (172, 3, 256, "one block a row"),
-        (172, 5, 4, "block 4"),
         (171, 4, 64, "one block a row"),
         (171, 7, 64, "one block a row"),
         (240, 4, 64, "block 48"),
+        (240, 4, 32, "block 48"),
     ],
 )
 def test_a_block_that_does_not_fit_is_replaced(tmp_path, out, columns, bits, asked, block):
@@ -124,13 +125,9 @@ def test_a_block_that_does_not_fit_is_replaced(tmp_path, out, columns, bits, ask
     assert any(f"rows of {columns}" in note for note in result.notes) == bool(columns % asked)
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({"block": 2}, "garbles"), ({"block": 6}, "garbles"), ({"bits": 1, "sym": True}, "1-bit")],
-)
-def test_a_scheme_that_cannot_work_is_refused(llama, out, options, message):
-    with pytest.raises(JaxconvError, match=message):
-        jaxconv.convert(llama.folder, out, **options)
+def test_a_scheme_that_cannot_work_is_refused(llama, out):
+    with pytest.raises(JaxconvError, match="1-bit"):
+        jaxconv.convert(llama.folder, out, bits=1, sym=True)
 
 
 def test_rules_choose_by_name(llama, tmp_path, out):
@@ -216,9 +213,20 @@ def test_as_configured_an_outlier_spoils_only_its_own_block(source, out):
     )
 
 
-def test_4_bit_blocks_of_16_are_never_chosen(tmp_path, out):
-    tiny = Tiny.build("llama", tmp_path / "source", intermediate_size=16 * 7)
-    for bits, block in ((4, "one block a row"), (8, "block 16")):
-        tensors = jaxconv.convert(tiny.folder, out, bits=bits, dry_run=True).tensors
-        assert all(block in tensor.scheme for tensor in tensors if "down" in tensor.name)
-    assert "NaN on phones" in jaxconv.convert(tiny.folder, out, block=16, dry_run=True).notes[0]
+@pytest.mark.parametrize(
+    ("columns", "bits", "asked", "stored"),
+    [
+        (112, 4, 64, (4, 0)),
+        (112, 8, 64, (8, 16)),
+        (128, 4, 16, (4, 32)),
+        (128, 5, 16, (5, 16)),
+        (128, 3, 4, (3, 16)),
+        (128, 4, 2, (4, 32)),
+        (192, 8, 24, (8, 16)),
+        (24, 4, 0, (8, 0)),
+    ],
+)
+def test_blocks_that_some_phones_misread_give_way(columns, bits, asked, stored):
+    notes = []
+    assert fit(Scheme(bits, asked), columns, notes) == Scheme(*stored)
+    assert bool(notes) == (stored != (bits, asked))
