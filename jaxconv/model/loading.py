@@ -1,20 +1,24 @@
 """Bringing lazy tensors into JAX, a bounded number of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxconv.environment import usable_cores
 from jaxconv.errors import JaxconvError
 from jaxconv.model.model import Modules, not_finite
-from jaxconv.model.tensor import Decoder, Tensor
+from jaxconv.model.tensor import Decoder, Tensor, aligned_bytes
 from jaxconv_kernels import fusion
 from jaxconv_kernels.quantized import dense
 
 # An accelerator takes as long over a column of few rows as over one of many.
 CHUNK_WEIGHTS = {"cpu": 2**23, "gpu": 2**26, "tpu": 2**26}
+_MOST_READERS = 8
 
 
 def current_device() -> Any:
@@ -34,6 +38,24 @@ def load(
         *planes
     )
     return values
+
+
+def load_stacked(tensors: Sequence[Tensor], dtype: str) -> jax.Array:
+    """Tensors of one shape, as `unstacked` takes them. What needs no decoding is read in place."""
+    first = tensors[0]
+    items = aligned_bytes(len(tensors) * first.size * np.dtype(dtype).itemsize)
+    items = items.reshape(len(tensors), -1)
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_READERS)) as pool:
+        reads = []
+        for tensor, item in zip(tensors, items, strict=True):
+            if tensor.dtype == dtype:
+                reads.append(pool.submit(tensor.planes[0].read, 0, tensor.rows, item))
+            else:
+                item.view(dtype)[:] = np.asarray(load(tensor, dtype=dtype)).ravel()
+        for read in reads:
+            read.result()
+    stack = items.view("uint16" if dtype == "bfloat16" else dtype).reshape(-1, *first.shape)
+    return jnp.asarray(jax.device_put(stack, may_alias=True))
 
 
 def row_ranges(tensor: Tensor) -> Iterator[tuple[int, int]]:

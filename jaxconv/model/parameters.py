@@ -10,10 +10,9 @@ from jaxconv.families import architecture as parts
 from jaxconv.families.architecture import Experts
 from jaxconv.model import forward
 from jaxconv.model.jax_ops import EXPERTS, Parameters, Step
-from jaxconv.model.loading import load
+from jaxconv.model.loading import load, load_stacked
 from jaxconv.model.model import Model
 from jaxconv.model.positions import positions_at
-from jaxconv_kernels.dispatch import stacked
 
 
 def module_parameters(
@@ -42,13 +41,13 @@ def layer_parameters(model: Model, index: int, dtype: str = "float32") -> Parame
 
     def of_all(module: parts.Module, count: int) -> dict[str, Array]:
         names = [scope + parts.expert_module(expert, module.name) for expert in range(count)]
-        own = {"weight": (load(model.weights[name], dtype=dtype) for name in names)}
+        own = {"weight": load_stacked([model.weights[name] for name in names], dtype)}
         if module.bias:
-            own["bias"] = (load(model.biases[name]) for name in names)
+            own["bias"] = load_stacked([model.biases[name] for name in names], "float32")
         if model.gathered.intersection(names):
             orders, same = map(model.input_order, names), np.arange(module.shape[1])
-            own["order"] = (jnp.asarray(same if order is None else order) for order in orders)
-        return {key: stacked(arrays, count) for key, arrays in own.items()}
+            own["order"] = jnp.asarray(np.stack([same if o is None else o for o in orders]))
+        return own
 
     if isinstance(mlp, Experts):
         modules = mlp.mlp.modules(model.architecture.hidden)

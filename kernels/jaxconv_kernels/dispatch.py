@@ -1,8 +1,5 @@
 """Giving each expert of a mixture only its own tokens, in arrays of fixed shapes."""
 
-from collections.abc import Iterator
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -25,26 +22,7 @@ def lots(choices: jax.Array, experts: int) -> tuple[jax.Array, jax.Array]:
     return owners, jnp.where(places < ends[own, None], ordered, len(choices))
 
 
-def stacked(arrays: Iterator[jax.Array], count: int) -> jax.Array:
-    """Holds one array at a time beside the result, and bfloat16 as its bits.
-
-    A CPU would widen all of a bfloat16 array to read or write a part of it.
-    """
-    first = next(arrays)
-    dtype = jnp.uint16 if first.dtype == jnp.bfloat16 else first.dtype
-    stack: jax.Array = _with_item(jnp.zeros((count, *first.shape), dtype), 0, first)
-    for index, array in enumerate(arrays, 1):
-        stack = _with_item(stack, index, array).block_until_ready()
-    return stack
-
-
 def unstacked(stack: jax.Array, index: jax.Array) -> jax.Array:
+    """A stack holds bfloat16 as its bits: a CPU would widen all of it to read a part."""
     item = lax.dynamic_index_in_dim(stack, index, keepdims=False)
     return lax.bitcast_convert_type(item, jnp.bfloat16) if item.dtype == jnp.uint16 else item
-
-
-@partial(jax.jit, donate_argnums=0)
-def _with_item(stack: jax.Array, index: int, item: jax.Array) -> jax.Array:
-    bits = lax.bitcast_convert_type(item, stack.dtype)
-    updated: jax.Array = lax.dynamic_update_index_in_dim(stack, bits, index, 0)
-    return updated
