@@ -14,6 +14,8 @@ from jaxconv.model.tensor import Bytes, Decoder, Shared, Tensor
 
 # Eight rows of any length fill whole bytes at any width, so cuts and joins fall on those.
 _ALIGNMENT = 8
+# That is worth computing to spare a further kernel, which takes a second and 10 MiB.
+_MOST_PADDING = 0.05
 
 Jobs = tuple[Job, ...]
 """For the same planes."""
@@ -119,9 +121,9 @@ def _kernel(jobs: Jobs, tile_weights: int) -> Kernel:
     routes = tuple(dict.fromkeys(routes_of(jobs)))
     span = math.lcm(*(step.span for route in routes for step in (route.decoder, route.encoder)))
     units = max(tile_weights // span // _ALIGNMENT, tensor.columns // span) * _ALIGNMENT
-    if arrays:
+    tiles = -(-tensor.size // (units * span))
+    if arrays and tiles * units * span > tensor.size * (1 + _MOST_PADDING):
         # Tiles of even size, since no other job can fill the last one.
-        tiles = -(-tensor.size // (units * span))
         units = -(-tensor.rows // tiles // _ALIGNMENT) * _ALIGNMENT * (tensor.columns // span)
     shared = tuple((array.plane.dtype, array.rows, array.plane.width) for array in arrays)
     inputs = tuple((plane.dtype, plane.width * span // tensor.columns) for plane in tensor.planes)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxconv.engine.cross_check import check_once
+from jaxconv.engine.devices import release_memory
 from jaxconv.engine.plan import Job, Overflow
 from jaxconv.engine.tiles import Kernel, Segment, Tile, placed, routes_of, shared_arrays
 from jaxconv.model.model import not_finite
@@ -29,6 +30,7 @@ class Worker:
     def __init__(self, device: Any) -> None:
         self._device = device
         self._kernel: Kernel | None = None
+        self._inputs: list[NDArray[Any]] = []
 
     def run(self, tile: Tile, write: Write) -> list[Overflow]:
         """Write the tile, and name those of its jobs whose results overflow their type."""
@@ -46,6 +48,9 @@ class Worker:
         return [(job.module, job.places[0][0]) for job in jobs]
 
     def _prepare(self, kernel: Kernel) -> None:
+        if self._kernel:
+            self._inputs.clear()
+            release_memory()
         self._kernel = kernel
         with _compiling[kernel, self._device]:
             self._function = compile_kernel(kernel, self._device)
