@@ -23,12 +23,15 @@ def _llama(hidden: int, width: int, layers: int, heads: int, kv_heads: int) -> d
     }
 
 
+_PYTHIA = {"model_type": "gpt_neox", "tie_word_embeddings": False, "rms_norm_eps": 1e-5}
 _QWEN3 = {"model_type": "qwen3", "vocab_size": 151936, "head_dim": 128}
 _QWEN3_MOE = _QWEN3 | {"model_type": "qwen3_moe", "num_experts": 128, "moe_intermediate_size": 768}
 _QWEN3_MOE |= {"num_experts_per_tok": 8, "norm_topk_prob": True}
 CONFIGS: dict[str, dict[str, Any]] = {
     "SmolLM2-1.7B": _llama(2048, 8192, 24, 32, 32),
     "17B": _llama(5120, 20480, 41, 40, 40),
+    "Pythia-1B": _llama(2048, 8192, 16, 8, 8) | _PYTHIA,
+    "Pythia-12B": _llama(5120, 20480, 36, 40, 40) | _PYTHIA,
     "Qwen2.5-0.5B": _llama(896, 4864, 24, 14, 2) | {"model_type": "qwen2", "vocab_size": 151936},
     "Qwen3-8B": _llama(4096, 12288, 36, 32, 8) | _QWEN3,
     "Qwen3-8B, 3 layers": _llama(4096, 12288, 3, 32, 8) | _QWEN3,
@@ -49,16 +52,22 @@ def generate(name: str, parent: Path, dtype: str = "bfloat16") -> Path:
 
 def _shapes(config: dict[str, Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
     from jaxconv.families.registry import identify
+    from jaxconv.model.fused import placements
 
     family, architecture = identify(config)
-    yield "model.embed_tokens.weight", (architecture.vocabulary, architecture.hidden)
-    yield "model.norm.weight", (architecture.hidden,)
+    names, hidden = family.names, architecture.hidden
+    table = (architecture.vocabulary, hidden), False
+    modules = {names.embedding: table, names.norm: ((hidden,), architecture.norm.centred)}
     for index, layer in enumerate(architecture.layers):
-        for module in layer.modules(architecture.hidden):
-            name = f"model.layers.{index}.{family.names.in_layer(module.name)}"
-            yield f"{name}.weight", module.shape
-            if module.bias:
-                yield f"{name}.bias", module.shape[:1]
+        for place in placements(layer, hidden, names):
+            shape = (place.total, *place.module.shape[1:])
+            modules[f"{names.layers}.{index}.{place.source}"] = shape, place.module.bias
+    if not config["tie_word_embeddings"]:
+        modules[names.head] = table
+    for name, (shape, bias) in modules.items():
+        yield f"{name}.weight", shape
+        if bias:
+            yield f"{name}.bias", shape[:1]
 
 
 def _for_peers(config: dict[str, Any], dtype: str) -> dict[str, Any]:
@@ -83,7 +92,7 @@ def _write(config: dict[str, Any], folder: Path, dtype: str) -> None:
     text += b" " * (-len(text) % 8)
 
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(config | _for_peers(config, dtype)))
+    (folder / "config.json").write_text(json.dumps(_for_peers(config, dtype) | config))
     write_byte_level(folder)
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)

@@ -12,16 +12,6 @@ from bench import checkpoints, harness, lora, quantized_checkpoints
 MODELS = ("SmolLM2-135M", "Qwen2.5-0.5B", "Qwen3-30B-A3B, 2 layers")
 GROUPS = ("targets", "sources", "commands", "calibration")
 _API = "import sys, jaxconv; getattr(jaxconv, sys.argv[1])(*eval(sys.argv[2]), **eval(sys.argv[3]))"
-_COPY = """
-import pathlib, sys
-source, size, output = pathlib.Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
-buffer = bytearray(2**22)
-for path in source.iterdir() if source.is_dir() else [source]:
-    with path.open("rb", 0) as file:
-        while file.readinto(buffer): pass
-with open(output, "wb", 0) as file:
-    while size > 0: size -= file.write(memoryview(buffer)[:size])
-"""
 
 
 @dataclass(frozen=True)
@@ -116,13 +106,8 @@ class Suite:
         timings = harness.medians({key: partial(timed, c) for key, c in commands.items()}, runs)
         own = timings["command line"]
         if writes:
-            size = (
-                output.stat().st_size if output.is_file() else harness.folder_bytes(output, "**/*")
-            )
             source = self.source if job.command == "batch" else job.source
-            floor = (
-                f"{timed([sys.executable, '-S', '-c', _COPY, source, size, output]).seconds:.2f} s"
-            )
+            floor = f"{harness.reading_and_writing(source, output).seconds:.2f} s"
         if job.peer:
             seconds = sum(timed(step, writes=step is job.peer[-1]).seconds for step in job.peer)
             peer = f"{seconds:.1f} s, {seconds / own.seconds:.1f}x"

@@ -25,6 +25,16 @@ script = sys.argv.pop(1)
 sys.path.insert(0, os.path.dirname(script))
 runpy.run_path(script)["main"]()
 """
+_COPY = """
+import pathlib, sys
+source, size, output = pathlib.Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+buffer = bytearray(2**22)
+for path in source.iterdir() if source.is_dir() else [source]:
+    with path.open("rb", 0) as file:
+        while file.readinto(buffer): pass
+with open(output, "wb", 0) as file:
+    while size > 0: size -= file.write(memoryview(buffer)[:size])
+"""
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,12 @@ def measure(command: Command, output: Path, writes: bool = True) -> Timing:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read().decode(errors='replace')[-3000:]}")
     return Timing(seconds, usage.ru_maxrss / 1024)
+
+
+def reading_and_writing(source: Path, output: Path) -> Timing:
+    """Read the source, and replace the output by as many bytes, with nothing between."""
+    size = output.stat().st_size if output.is_file() else folder_bytes(output, "**/*")
+    return measure([sys.executable, "-S", "-c", _COPY, source, size, output], output)
 
 
 def medians(jobs: Mapping[str, Callable[[], Timing]], runs: int) -> dict[str, Timing]:

@@ -1,4 +1,4 @@
-"""Time and memory for generated checkpoints of other shapes and sizes. The 17B one needs 45 GB."""
+"""Time and memory for generated checkpoints of other shapes and sizes. The largest need 50 GB."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ FORMATS = {
     "mnn": (),
     "gguf": ("--to", "gguf"),
     "onnx": ("--to", "onnx"),
+    "ggmf": ("--to", "ggmf"),
     "trtllm": ("--to", "trtllm", "--bits", "4", "--sm", "80"),
 }
 
@@ -23,7 +24,9 @@ def rows(name: str, formats: Sequence[str], work: Path, runs: int) -> Iterator[l
         job()  # fills the compilation cache
         timing = harness.medians({name: job}, runs)[name]
         times = [f"{seconds:.2f} s" for seconds in (timing.seconds, timing.seconds / weights)]
-        yield [name, to, f"{weights:.1f}B", *times, f"{timing.peak_mib:.0f} MiB"]
+        floor = f"{harness.reading_and_writing(source, output).seconds:.2f} s"
+        yield [name, to, f"{weights:.1f}B", *times, floor, f"{timing.peak_mib:.0f} MiB"]
+    output.unlink()
     shutil.rmtree(source)
 
 
@@ -33,9 +36,10 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=names, choices=names)
     parser.add_argument("--to", nargs="+", default=["mnn"], choices=FORMATS)
     options = parser.parse_args()
+    times = ("Time", "Per billion weights", "Reading and writing")
     with harness.workspace(options.work) as work:
         harness.print_table(
-            ["Shapes", "Format", "Weights", "Time", "Per billion weights", "Peak memory"],
+            ["Shapes", "Format", "Weights", *times, "Peak memory"],
             (row for name in options.models for row in rows(name, options.to, work, options.runs)),
         )
 
