@@ -2,35 +2,18 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from jaxconv.families.architecture import DOWN, GATE, UP
+from jaxconv.families.family import Family
+from jaxconv.families.registry import FAMILIES
+from jaxconv.sources.gguf import conventions
 from jaxconv.sources.gguf.metadata import Section
 
 Values = dict[str, Any]
 
-_LAYER_NAMES = {
-    "attn_norm": "input_layernorm",
-    "attn_q": "self_attn.q_proj",
-    "attn_k": "self_attn.k_proj",
-    "attn_v": "self_attn.v_proj",
-    "attn_output": "self_attn.o_proj",
-    "attn_q_norm": "self_attn.q_norm",
-    "attn_k_norm": "self_attn.k_norm",
-    "ffn_norm": "post_attention_layernorm",
-    "ffn_gate": "mlp.gate_proj",
-    "ffn_up": "mlp.up_proj",
-    "ffn_down": "mlp.down_proj",
-}
-_GEMMA_NAMES = _LAYER_NAMES | {
-    "post_attention_norm": "post_attention_layernorm",
-    "ffn_norm": "pre_feedforward_layernorm",
-    "post_ffw_norm": "post_feedforward_layernorm",
-}
 EXPERT = "{expert}"
-_EXPERT_NAMES = {
-    "ffn_gate_inp": "mlp.gate",
-    **{f"ffn_{part}_exps": f"mlp.experts.{EXPERT}.{part}_proj" for part in ("gate", "up", "down")},
-}
 
 
 @dataclass(frozen=True)
@@ -38,10 +21,23 @@ class Dialect:
     model_type: str
     settings: Callable[[Section, Values, Collection[str]], Values] = lambda *_: {}
     """Further config values, from the metadata, the common values and the tensors' names."""
-    layer_names: Mapping[str, str] = field(default_factory=lambda: _LAYER_NAMES)
+    names: Mapping[str, str] = field(default_factory=lambda: conventions.LAYER_NAMES)
     paired_rotation: bool = False
     """Whether query and key rows are reordered so that RoPE turns neighbours."""
     norms_plus_one: bool = False
+    has_experts: bool = False
+
+    @cached_property
+    def layer_names(self) -> dict[str, str]:
+        """From the file's name for a module inside a layer to that of the family's checkpoints."""
+        family = FAMILIES[self.model_type]
+        assert isinstance(family, Family)
+        stacked = {
+            self.names[module] + conventions.STACKED: module.replace(".", f".experts.{EXPERT}.")
+            for module in (GATE, UP, DOWN)
+        }
+        plain = {name: family.names.in_layer(module) for module, name in self.names.items()}
+        return plain | (stacked if self.has_experts else {})
 
 
 def _biases(section: Section, common: Values, tensors: Collection[str]) -> Values:
@@ -63,7 +59,7 @@ def _experts(section: Section, common: Values, tensors: Collection[str]) -> Valu
 
 
 def _phi3(section: Section, common: Values, tensors: Collection[str]) -> Values:
-    trained = section.size("rope.scaling.original_context_length", section.size("context_length"))
+    trained = section.size(conventions.TRAINED_LENGTH, section.size("context_length"))
     return {
         "sliding_window": section.size("attention.sliding_window", 0, least=0) or None,
         "original_max_position_embeddings": trained,
@@ -71,7 +67,6 @@ def _phi3(section: Section, common: Values, tensors: Collection[str]) -> Values:
 
 
 def _gemma(section: Section, common: Values, layers_at_27b: int) -> Values:
-    """The scale of attention is not stored. Like llama.cpp, know the largest model by its depth."""
     by_width = common["hidden_size"] // common["num_attention_heads"]
     is_largest = common["num_hidden_layers"] == layers_at_27b
     return {
@@ -81,7 +76,7 @@ def _gemma(section: Section, common: Values, layers_at_27b: int) -> Values:
 
 
 def _gemma2(section: Section, common: Values, tensors: Collection[str]) -> Values:
-    return _gemma(section, common, 46) | {
+    return _gemma(section, common, conventions.GEMMA2_27B_LAYERS) | {
         "sliding_window": section.size("attention.sliding_window", 4096),
         "attn_logit_softcapping": section.number("attn_logit_softcapping", 50.0),
         "final_logit_softcapping": section.number("final_logit_softcapping", 30.0),
@@ -90,8 +85,9 @@ def _gemma2(section: Section, common: Values, tensors: Collection[str]) -> Value
 
 def _gemma3(section: Section, common: Values, tensors: Collection[str]) -> Values:
     window = section.size("attention.sliding_window", 0, least=0)
-    period = section.size("attention.sliding_window_pattern", 6) if window else 1
-    return _gemma(section, common, 62) | {
+    usual = conventions.GEMMA3_WINDOW_PERIOD
+    period = section.size("attention.sliding_window_pattern", usual) if window else 1
+    return _gemma(section, common, conventions.GEMMA3_27B_LAYERS) | {
         "sliding_window": window or common["max_position_embeddings"],
         "layer_types": [
             "sliding_attention" if (layer + 1) % period else "full_attention"
@@ -101,13 +97,12 @@ def _gemma3(section: Section, common: Values, tensors: Collection[str]) -> Value
     }
 
 
-_FUSED = {"attn_qkv": "self_attn.qkv_proj", "ffn_up": "mlp.gate_up_proj"}
 DIALECTS = {
     "llama": Dialect("llama", _biases, paired_rotation=True),
     "qwen2": Dialect("qwen2"),
     "qwen3": Dialect("qwen3", _biases),
-    "qwen3moe": Dialect("qwen3_moe", _experts, _LAYER_NAMES | _EXPERT_NAMES),
-    "phi3": Dialect("phi3", _phi3, _LAYER_NAMES | _FUSED),
-    "gemma2": Dialect("gemma2", _gemma2, _GEMMA_NAMES, norms_plus_one=True),
-    "gemma3": Dialect("gemma3_text", _gemma3, _GEMMA_NAMES, norms_plus_one=True),
+    "qwen3moe": Dialect("qwen3_moe", _experts, has_experts=True),
+    "phi3": Dialect("phi3", _phi3, conventions.ALL_FUSED),
+    "gemma2": Dialect("gemma2", _gemma2, norms_plus_one=True),
+    "gemma3": Dialect("gemma3_text", _gemma3, norms_plus_one=True),
 }

@@ -6,6 +6,12 @@ from jaxconv.errors import JaxconvError
 from jaxconv.families.config import MAX_LAYERS
 from jaxconv.model.tensor import Tensor
 from jaxconv.sources.gguf.architectures import Dialect, Values
+from jaxconv.sources.gguf.conventions import (
+    LONG_DIVISORS,
+    ROPE_DIVISORS,
+    SHORT_DIVISORS,
+    TRAINED_LENGTH,
+)
 from jaxconv.sources.gguf.metadata import Section
 
 # The values at which a key that is not implemented changes nothing. Any other key must be 0.
@@ -16,8 +22,7 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "tensor_data_layout": ("reference",),
 }
 _YARN = {"yarn_beta_fast": "beta_fast", "yarn_beta_slow": "beta_slow"}
-_DIVISORS = "rope_freqs.weight"
-_BY_LENGTH = ("rope_factors_short.weight", "rope_factors_long.weight")
+_BY_LENGTH = (SHORT_DIVISORS, LONG_DIVISORS)
 
 
 def read_config(section: Section, dialect: Dialect, tensors: dict[str, Tensor]) -> Values:
@@ -63,7 +68,7 @@ def _rope_scaling(section: Section, tensors: dict[str, Tensor]) -> Values | None
         kind = section.choice("rope.scaling.type", dict(zip(kinds, kinds, strict=True)))
     keys = [key for key in ("rope.scaling.factor", "rope.scale_linear") if section.get(key)]
     factor = section.number(keys[0]) if keys and kind != "none" else 1.0
-    trained = section.size("rope.scaling.original_context_length", section.size("context_length"))
+    trained = section.size(TRAINED_LENGTH, section.size("context_length"))
     if kind == "yarn":  # factors in tensors are then left over, and refused
         given = {ours: section.optional_number(f"rope.scaling.{k}") for k, ours in _YARN.items()}
         return given | {
@@ -74,7 +79,7 @@ def _rope_scaling(section: Section, tensors: dict[str, Tensor]) -> Values | None
             "truncate": section.get("rope.scaling.yarn_truncate"),
         }
 
-    names = _BY_LENGTH if all(name in tensors for name in _BY_LENGTH) else (_DIVISORS,)
+    names = _BY_LENGTH if all(name in tensors for name in _BY_LENGTH) else (ROPE_DIVISORS,)
     if names[0] not in tensors:
         if kind == "longrope":
             raise section.error("rope.scaling.type", f"needs the tensor {_BY_LENGTH[0]}")

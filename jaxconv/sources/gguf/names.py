@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxconv.errors import JaxconvError
+from jaxconv.families.family import Names
 from jaxconv.model.tensor import ArrayPlane, Tensor
 from jaxconv.sources.gguf.architectures import EXPERT, Dialect, Values
+from jaxconv.sources.gguf.conventions import EMBEDDING, FINAL_NORM, HEAD
 from jaxconv.sources.safetensors import MAX_TENSORS
 
-_OUTER = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
+_OUTER = {EMBEDDING: Names.embedding, FINAL_NORM: Names.norm, HEAD: Names.head}
 _NAME = re.compile(r"(?:blk\.(\d+)\.)?(\w+)\.(weight|bias)", re.ASCII)
 
 
@@ -31,7 +33,7 @@ def _restore(tensor: Tensor, dialect: Dialect, config: Values) -> Iterator[Tenso
     if module not in names:
         yield tensor
         return
-    name = (f"model.layers.{layer}." if layer else "") + f"{names[module]}.{part}"
+    name = (f"{Names.layers}.{layer}." if layer else "") + f"{names[module]}.{part}"
     if EXPERT in name:
         rows = _share(tensor, config["num_experts"], "experts")
         for expert, start in enumerate(range(0, tensor.rows, rows)):

@@ -9,9 +9,9 @@ import numpy as np
 from jaxconv.families import architecture as parts
 from jaxconv.families.architecture import EMBEDDING, FINAL_NORM, HEAD, Attention
 from jaxconv.model.model import Model, Order
+from jaxconv.sources.gguf import conventions
 from jaxconv.targets.gguf.graphs import Graph
 
-_STACKED = "_exps"
 _EXPERT = re.compile(r"\.experts\.\d+")
 
 
@@ -37,7 +37,7 @@ class Entry:
     @property
     def is_stacked(self) -> bool:
         """Whether its parts are experts, along an axis of their own."""
-        return self.name.endswith(_STACKED)
+        return self.name.endswith(conventions.STACKED)
 
     @property
     def modules(self) -> list[str]:
@@ -46,7 +46,7 @@ class Entry:
 
 def gather(model: Model, graph: Graph, shared: bool) -> Iterator[Entry]:
     """With `shared`, the head is stored as the embedding."""
-    yield Entry("token_embd", (Part(HEAD if shared else EMBEDDING),))
+    yield Entry(conventions.EMBEDDING, (Part(HEAD if shared else EMBEDDING),))
     for index, layer in enumerate(model.architecture.layers):
         groups: dict[str, list[Part]] = {}
         for module in layer.modules(model.architecture.hidden):
@@ -54,11 +54,11 @@ def gather(model: Model, graph: Graph, shared: bool) -> Iterator[Entry]:
             turned = graph.paired_rotation and plain in (parts.QUERY, parts.KEY)
             order = _in_pairs(module.shape[0], layer.attention) if turned else None
             part = Part(parts.layer_scope(index) + module.name, order)
-            groups.setdefault(graph.names[plain] + _STACKED * stacked, []).append(part)
+            groups.setdefault(graph.names[plain] + conventions.STACKED * stacked, []).append(part)
         yield from (Entry(f"blk.{index}.{name}", tuple(own), index) for name, own in groups.items())
-    yield Entry("output_norm", (Part(FINAL_NORM),))
+    yield Entry(conventions.FINAL_NORM, (Part(FINAL_NORM),))
     if not shared:
-        yield Entry("output", (Part(HEAD),))
+        yield Entry(conventions.HEAD, (Part(HEAD),))
 
 
 def _in_pairs(rows: int, attention: Attention) -> Order:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from jaxconv.families import architecture as parts
 from jaxconv.families.architecture import Architecture
 from jaxconv.model.model import Model
+from jaxconv.sources.gguf import conventions
+from jaxconv.sources.gguf.conventions import ALL_FUSED, FUSED_QKV, LAYER_NAMES
 from jaxconv.targets import features as has
 from jaxconv.targets.features import Kind, choose_kind, features_of
 
@@ -13,29 +15,10 @@ RUNTIME = "llama.cpp"
 _WINDOW_ROPE = "a RoPE of their own for the sliding layers"
 _FUSED = "fused gate and up projections"
 
-_NAMES = {
-    parts.ATTENTION_NORM: "attn_norm",
-    parts.QUERY: "attn_q",
-    parts.KEY: "attn_k",
-    parts.VALUE: "attn_v",
-    parts.QUERY_NORM: "attn_q_norm",
-    parts.KEY_NORM: "attn_k_norm",
-    parts.OUTPUT: "attn_output",
-    parts.ATTENTION_OUTPUT_NORM: "post_attention_norm",
-    parts.MLP_NORM: "ffn_norm",
-    parts.ROUTER: "ffn_gate_inp",
-    parts.GATE: "ffn_gate",
-    parts.UP: "ffn_up",
-    parts.DOWN: "ffn_down",
-    parts.MLP_OUTPUT_NORM: "post_ffw_norm",
-}
-_FUSED_QKV = _NAMES | dict.fromkeys((parts.QUERY, parts.KEY, parts.VALUE), "attn_qkv")
-_ALL_FUSED = _FUSED_QKV | {parts.GATE: "ffn_up"}
-
 
 @dataclass(frozen=True)
 class Graph(Kind):
-    names: Mapping[str, str] = field(default_factory=lambda: _NAMES)
+    names: Mapping[str, str] = field(default_factory=lambda: LAYER_NAMES)
     """Inside a layer. Modules given one name are its rows, in the decoder's order."""
     paired_rotation: bool = False
     """Whether RoPE turns neighbouring channels together, in place of a head's two halves."""
@@ -60,10 +43,10 @@ GRAPHS = (
         "chatglm",
         {has.GATED_SILU, has.PARTIAL_ROPE, has.QKV_BIAS},
         _USUAL,
-        _ALL_FUSED,
+        ALL_FUSED,
         paired_rotation=True,
     ),
-    Graph("phi3", {has.GATED_SILU, _FUSED}, _USUAL | {has.PARTIAL_ROPE, has.LONG_ROPE}, _ALL_FUSED),
+    Graph("phi3", {has.GATED_SILU, _FUSED}, _USUAL | {has.PARTIAL_ROPE, has.LONG_ROPE}, ALL_FUSED),
     Graph("qwen2", {has.GATED_SILU, has.QKV_BIAS}, _USUAL),
     Graph(
         "llama",
@@ -71,7 +54,7 @@ GRAPHS = (
         _USUAL | _BIASES | _FACTORS | {has.ODD_HEADS},
         paired_rotation=True,
     ),
-    Graph("openelm", {*_QWEN3, has.UNEVEN}, {has.GROUPED, has.ODD_HEADS, _FUSED}, _FUSED_QKV),
+    Graph("openelm", {*_QWEN3, has.UNEVEN}, {has.GROUPED, has.ODD_HEADS, _FUSED}, FUSED_QKV),
     Graph("qwen3", _QWEN3, _QWEN3_ALLOWS),
     Graph("qwen3moe", {*_QWEN3, has.EXPERTS}, _QWEN3_ALLOWS),
     Graph(
@@ -81,14 +64,14 @@ GRAPHS = (
         "gemma3",
         {*_GEMMA, has.HEAD_NORMS},
         {has.GROUPED, has.ODD_HEADS, has.UNTIED, has.LOGIT_CAP, _WINDOW_ROPE},
-        windows=6,
+        windows=conventions.GEMMA3_WINDOW_PERIOD,
     ),
     Graph("phi2", {has.LAYER_NORM, has.ONE_NORM, has.HEAD_BIAS}, _CENTRED, shares_head=False),
     Graph(
         "gptneox",
         {has.LAYER_NORM},
         _CENTRED | {has.PARALLEL},
-        _FUSED_QKV,
+        FUSED_QKV,
         shares_head=False,
         always_biased=True,
     ),
@@ -116,7 +99,10 @@ def _quirks(architecture: Architecture) -> Iterator[str]:
     """llama.cpp knows some things by a model's depth, and cannot be told them."""
     depth, attention = len(architecture.layers), architecture.layers[0].attention
     is_gemma, gain = architecture.layers[0].output_norms, 1.0
-    if is_gemma and depth == (62 if attention.head_norm else 46):
+    largest = (
+        conventions.GEMMA3_27B_LAYERS if attention.head_norm else conventions.GEMMA2_27B_LAYERS
+    )
+    if is_gemma and depth == largest:
         gain = (attention.head_dim / (architecture.hidden // attention.heads)) ** 0.5
     if abs(attention.query_gain - gain) > 1e-6:
         yield has.QUERY_GAIN

@@ -12,13 +12,14 @@ from jaxconv.manifest import parse_manifest
 from jaxconv.model.model import Model, Modules
 from jaxconv.model.tensor import Tensor
 from jaxconv.reports import TensorInfo
+from jaxconv.sources.gguf.conventions import TRAINED_LENGTH
 from jaxconv.sources.gguf.header import Header, read_header
 from jaxconv.sources.gguf.tensors import stored_tensors
 from jaxconv.targets.gguf.entries import Entry, gather
 from jaxconv.targets.gguf.graphs import RUNTIME, choose_graph
 from jaxconv.targets.gguf.plan import MANIFEST_KEY
 from jaxconv.targets.gguf.server import Server, require_server
-from jaxconv.targets.gguf.settings import TRAINED_LENGTH, graph_settings
+from jaxconv.targets.gguf.settings import graph_settings
 from jaxconv.targets.gguf.types import NUMBERS, SCHEMES
 from jaxconv.targets.output import Answers, Questions, Runnable, Stored
 

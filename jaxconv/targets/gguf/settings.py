@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 
 from jaxconv.families.architecture import Architecture, Experts, Mlp
 from jaxconv.families.rope import LongFrequencies, Rope, frequencies
+from jaxconv.sources.gguf.conventions import (
+    LONG_DIVISORS,
+    ROPE_DIVISORS,
+    SHORT_DIVISORS,
+    TRAINED_LENGTH,
+)
 from jaxconv.targets.features import LONG_ROPE, PARALLEL, YARN, exact_length, rope_feature
 from jaxconv.targets.gguf.graphs import RUNTIME, Graph, window_period
-
-TRAINED_LENGTH = "rope.scaling.original_context_length"
 
 
 @dataclass
@@ -78,10 +82,10 @@ def _add_rope(rope: Rope, settings: Settings) -> None:
     if kind == LONG_ROPE:
         assert isinstance(rope.long_context, LongFrequencies)
         values["rope.scaling.type"], values[TRAINED_LENGTH] = "longrope", rope.long_context.length
-        settings.tensors["rope_factors_long.weight"] = divisors(rope.long_context.frequencies)
-        settings.tensors["rope_factors_short.weight"] = divisors(rope.frequencies)
+        settings.tensors[LONG_DIVISORS] = divisors(rope.long_context.frequencies)
+        settings.tensors[SHORT_DIVISORS] = divisors(rope.frequencies)
     elif kind not in (None, YARN):
-        settings.tensors["rope_freqs.weight"] = divisors(rope.frequencies)
+        settings.tensors[ROPE_DIVISORS] = divisors(rope.frequencies)
     elif rope.scaling:
         factor = float(rope.scaling["factor"])
         values["rope.scaling.type"], values["rope.scaling.factor"] = rope.scaling["type"], factor
