@@ -1,7 +1,10 @@
 """`jaxconv llmexport`: the flags of MNN's llmexport.py, translated to those of `convert`."""
 
 import glob
+import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +20,27 @@ from jaxconv.files import read_settings
 from jaxconv.recipe import DEFAULT_BITS, DEFAULT_BLOCK
 
 _RULE_KEYS = {"bits": "bits", "block_size": "block", "symmetric": "sym"}
+_OPTION = re.compile(r"`(\w+)`|(?<![\w-])--([a-z][a-z-]*)\b")
+
+
+@contextmanager
+def _in_its_own_flags() -> Iterator[None]:
+    """Errors name the options of `convert`, which are not the ones that were typed."""
+    try:
+        yield
+    except JaxconvError as error:
+        flags = {option.name: option.opts[0] for option in llmexport.params}
+        flags |= {
+            "embed_bits": "--embed_bit",
+            "tokenizer": "--tokenizer_path",
+            "lora": "--lora_path",
+        }
+
+        def flag(match: re.Match[str]) -> str:
+            return flags.get((match[1] or match[2]).replace("-", "_"), match[0])
+
+        message = re.sub(r"^recipe: ", "", _OPTION.sub(flag, str(error)))
+        raise JaxconvError(message) from None
 
 
 @click.command()
@@ -46,6 +70,7 @@ _RULE_KEYS = {"bits": "bits", "block_size": "block", "symmetric": "sym"}
 @click.option("--test", help="Answer this, in the runtime.")
 @click.option("--runtime", help="The oldest MNN: 3.6 or 3.4.")
 @options.switch("--force", "Replace an earlier output.")
+@_in_its_own_flags()
 @explaining_os_errors()
 def llmexport(
     path: str,

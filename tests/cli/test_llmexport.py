@@ -99,3 +99,16 @@ def test_other_flags_are_refused_by_name(llama, out, flag, capfd):
     assert export(llama.folder, out, flag) == 2
     assert flag in capfd.readouterr().err
     assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--lm_quant_bit", 9], "error: --lm_quant_bit must be one of"),
+        (["--hqq", "--sym"], "drop --sym"),
+        (["--lora_split"], "--lora_split needs --lora_path"),
+    ],
+)
+def test_errors_name_the_flags_that_were_typed(llama, out, flags, message, capfd):
+    assert export(llama.folder, out, *flags) == 1
+    assert message in capfd.readouterr().err
