@@ -6,7 +6,8 @@ from bench import checkpoints, harness
 
 JOBS = [
     *(("bfloat16", f"--bits {bits}") for bits in (4, 1, 2, 3, 5, 6, 7, 8, 16)),
-    *(("bfloat16", f"--block {block}") for block in (16, 32, 128, 0)),
+    *(("bfloat16", f"--block {block}") for block in (32, 128, 0)),
+    ("bfloat16", "--bits 5 --block 16"),
     ("bfloat16", "--sym --scale-bits 32"),
     ("float16", "--bits 4"),
     ("float32", "--bits 4"),

@@ -10,6 +10,7 @@ import torch
 
 import jaxconv
 from jaxconv_kernels import fusion, packing
+from tests.support.cases import BUILDERS
 from tests.support.models import TOKENS, Tiny, edit_tensors, read_tensors, relative_error
 from tests.support.program import contents, run_jaxconv
 from tests.support.quantized import write_awq, write_gptq
@@ -99,7 +100,9 @@ def test_a_kernel_that_the_compiler_ruins_is_caught(tiny, tmp_path, monkeypatch)
         jaxconv.convert(tiny.folder, tmp_path / "out", bits=7, block=16)
 
 
-def test_products_have_full_precision(tiny):
+@pytest.mark.parametrize("case", ["llama", "qwen3_moe"])
+def test_products_have_full_precision(tmp_path, case):
+    tiny = BUILDERS[case](tmp_path)
     expected = tiny.model(torch.tensor([TOKENS])).logits[0].detach().numpy()
     assert relative_error(jaxconv.load(tiny.folder).logits([TOKENS])[0], expected) < 1e-4
 
