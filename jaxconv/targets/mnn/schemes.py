@@ -135,8 +135,8 @@ def _sparing_codes(
         return settings
     assert tensor.scheme
     if is_portable(replace(scheme, bits=5), tensor.columns):
-        bits = _readable_width(5) if is_embedding else 5
-        notes.append(f"codes take {bits} bits: MNN misreads 4-bit blocks of 16 on some phones")
+        bits, what = (8, "the embedding's codes") if is_embedding else (5, "codes")
+        notes.append(f"{what} take {bits} bits: MNN misreads 4-bit blocks of 16 on some phones")
         return replace(settings, bits=bits)
     if scheme.block != tensor.scheme.block:
         return settings

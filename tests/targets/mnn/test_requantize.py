@@ -107,6 +107,15 @@ def test_activations_are_rounded_by_block_unless_the_folder_chose(llama, old, ou
     assert relative_error(mnn_logits(out, LOW_MEMORY), mnn_logits(out)) < 0.1
 
 
+def test_a_tied_head_that_some_phones_misread_keeps_its_codes(llama, old, out, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("jaxconv.targets.mnn.blocks._DEPTH", 4)
+        jaxconv.convert(llama.folder, old, block=16)
+    schemes = {tensor.name: tensor.scheme for tensor in jaxconv.convert(old, out).tensors}
+    assert schemes["lm_head"].startswith("8-bit, block 16")
+    assert relative_error(mnn_logits(out), mnn_logits(old)) < 1e-3
+
+
 def test_files_are_found_however_the_config_spells_them(llama, old, out):
     jaxconv.convert(llama.folder, old, bits=8)
     edit_json(old / "config.json", llm_model="./llm.mnn", llm_weight="./llm.mnn.weight")
