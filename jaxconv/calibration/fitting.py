@@ -25,6 +25,7 @@ from jaxconv_kernels.balancing import awq_factors, balancing_factors
 from jaxconv_kernels.errors import squared_error
 from jaxconv_kernels.fusion import repeatable
 from jaxconv_kernels.gptq import Curvature, gptq
+from jaxconv_kernels.products import mean
 from jaxconv_kernels.quantized import Quantized
 from jaxconv_kernels.rounding import round_to_nearest
 from jaxconv_kernels.search import search
@@ -116,7 +117,7 @@ class Fitting:
             importance = jnp.diag(feedback.curvature.hessian)
         else:
             importance = self.observed[stage].squares / (1 if factors is None else factors**2)
-            importance += jnp.where(importance.any(), 1e-3 * importance.mean(), 1)
+            importance += jnp.where(importance.any(), 1e-3 * mean(importance), 1)
         release_memory()
         for module in modules:
             if module in self._rows or module in self._columns:
@@ -141,7 +142,7 @@ class Fitting:
             loaded = self.original.parameters.get(module)  # a head is too large for that
             source = loaded["weight"][start:stop] if loaded else load(tensor, start, stop)
             weights = self._scaled(module, source, start)
-            if feedback:
+            if feedback and not self.task.is_embedding(self.name(module)):
                 weights = feedback.target(weights, start)
             curvature = feedback and feedback.curvature
             fit = _kernel(scheme, current_device().platform)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from jaxconv.families.architecture import EMBEDDING
 from jaxconv.scheme import Scheme
 
 
@@ -24,3 +25,7 @@ class Task:
     def follows(self) -> bool:
         """Whether each layer is fitted to the output of the quantized layers before it."""
         return self.method == "gptq"
+
+    def is_embedding(self, module: str) -> bool:
+        """Such a head cannot make up for the layers' errors: that would change their input."""
+        return self.copies.get(EMBEDDING) == module

@@ -14,7 +14,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxconv_kernels.fusion import each, repeatable
 from jaxconv_kernels.grids import Grid, Units
-from jaxconv_kernels.products import product
+from jaxconv_kernels.products import mean, product, total
 from jaxconv_kernels.quantized import Quantized
 from jaxconv_kernels.rounding import reciprocal
 
@@ -36,7 +36,7 @@ class Curvature:
 def regularize(moments: jax.Array, shrinkage: float, damping: float) -> jax.Array:
     """Takes a share off the correlations, and adds a share of the mean square to each square."""
     squares = jnp.diag(moments)
-    raised = squares + damping * jnp.where(squares.any(), squares.mean(), 1)
+    raised = squares + damping * jnp.where(squares.any(), mean(squares), 1)
     raised = lax.optimization_barrier(raised)
     return jnp.where(jnp.eye(len(squares), dtype=bool), raised, moments * (1 - shrinkage))
 
@@ -139,9 +139,6 @@ def _refit(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Give each block in turn the scale and offset of least loss."""
     block = grid.block
-
-    def total(values: jax.Array) -> jax.Array:
-        return product("i,ir->r", jnp.ones(block), values)  # far quicker on a CPU than a sum
 
     def one(
         errors: jax.Array, given: tuple[jax.Array, jax.Array, jax.Array, Units]

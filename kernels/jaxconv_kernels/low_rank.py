@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxconv_kernels.fusion import materialize
+from jaxconv_kernels.products import total
 
 
 def add_low_rank(weights: jax.Array, b: jax.Array, a: jax.Array, scale: jax.Array) -> jax.Array:
@@ -19,7 +20,7 @@ def add_low_rank(weights: jax.Array, b: jax.Array, a: jax.Array, scale: jax.Arra
 
 
 def squared_norms(weights: jax.Array, axis: int) -> jax.Array:
-    return jnp.sum(jnp.square(weights), axis, keepdims=True)
+    return jnp.expand_dims(total(jnp.square(weights).swapaxes(0, axis)), axis)
 
 
 def gains(magnitudes: jax.Array, squares: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from jaxconv_kernels.fusion import repeatable
+from jaxconv_kernels.fusion import materialize, repeatable
 from jaxconv_kernels.products import product
 
 
@@ -14,7 +14,8 @@ def add_products(
     total: jax.Array, left: jax.Array, right: jax.Array, shares: jax.Array
 ) -> jax.Array:
     """Adds the product of every channel of `left` with every one of `right`."""
-    return total + product("it,tj->ij", _flat(left * shares).T, _flat(right))
+    # Left to transpose it as it multiplies, a CPU sums in an order that depends on its threads.
+    return total + product("it,tj->ij", materialize(_flat(left * shares).T), _flat(right))
 
 
 @repeatable

@@ -1,4 +1,4 @@
-"""Matrix products that give the same precision on every device."""
+"""Products and sums with the same precision on every device, and the same bits on any cores."""
 
 import jax
 import jax.numpy as jnp
@@ -14,3 +14,12 @@ def product(subscripts: str, left: jax.Array, right: jax.Array) -> jax.Array:
         precision=lax.Precision.HIGHEST,
         preferred_element_type=jnp.float32,
     )
+
+
+def total(values: jax.Array) -> jax.Array:
+    """The sum along the first axis. A CPU would split a plain one by its number of threads."""
+    return product("i,i...->...", jnp.ones(len(values)), values)
+
+
+def mean(values: jax.Array) -> jax.Array:
+    return total(values) / len(values)

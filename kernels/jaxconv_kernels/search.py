@@ -12,6 +12,7 @@ from jax import lax
 from jaxconv_kernels.fusion import materialize, platform
 from jaxconv_kernels.grids import Grid, NestedGrid
 from jaxconv_kernels.lanes import block_sums, chunk_rows, from_lanes, to_lanes
+from jaxconv_kernels.products import mean
 from jaxconv_kernels.quantized import Quantized
 from jaxconv_kernels.ranges import bounded_sums
 from jaxconv_kernels.rounding import reciprocal
@@ -29,7 +30,7 @@ _Fit = tuple[jax.Array, jax.Array, jax.Array]
 def importance_of_gains(gains: jax.Array) -> jax.Array:
     """For the columns that follow a norm. A floor keeps any of them from being given up."""
     squares = jnp.square(gains / jnp.maximum(jnp.abs(gains).max(), 1e-30))
-    return squares + 0.05 * squares.mean() + 1e-12
+    return squares + 0.05 * mean(squares) + 1e-12
 
 
 def quick_search(weights: jax.Array, grid: Grid, importance: jax.Array | None = None) -> Quantized:

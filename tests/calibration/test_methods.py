@@ -82,6 +82,12 @@ def test_calibration_lowers_the_error_and_passes_verify(llama, tmp_path, options
     assert (result := jaxconv.verify(folder)).passed, result
 
 
+def test_a_tied_embedding_is_not_moved_to_make_up_for_rough_layers(llama, out):
+    jaxconv.convert(llama.folder, out, method="gptq", bits=2, head_bits=8)
+    source = read_tensors(llama.folder)["model.embed_tokens.weight"].float().numpy()
+    assert relative_error(stored_weights(out)["lm_head.weight"], source) < 0.02
+
+
 def test_hqq_needs_no_text(llama, tmp_path, out):
     jaxconv.convert(llama.folder, tmp_path / "old", bits=16)
     jaxconv.convert(tmp_path / "old", out, method="hqq", bits=4)

@@ -1,6 +1,8 @@
 """Several devices give the bytes of one, and every kernel lowers for accelerators."""
 
 import os
+import subprocess
+import sys
 from functools import partial
 
 import gguf
@@ -82,6 +84,29 @@ def test_calibration_gives_the_same_bytes_on_one_core(tmp_path):
         done = run_jaxconv("convert", tiny.folder, *arguments, before=before)
         assert done.returncode == 0, done.stderr
     assert contents(tmp_path / "all") == contents(tmp_path / "one")
+
+
+def test_long_sums_give_the_same_bits_with_any_number_of_threads():
+    """At sizes that XLA would share out. Each thread count needs a process."""
+    program = """
+import zlib, numpy as np
+from jaxconv_kernels import low_rank, moments, products
+draw = lambda *shape: np.random.default_rng(0).normal(size=shape).astype("f4")
+x, long = draw(1024, 576), draw(8, 65536)
+for result in (
+    moments.add_products(np.zeros((576, 576), "f4"), x, x, x[:, :1]),
+    moments.add_squares(x[0], x, x[:, :1]),
+    low_rank.squared_norms(x, 0),
+    low_rank.squared_norms(long, 1),
+    products.mean(long.ravel()),
+):
+    print(zlib.crc32(np.asarray(result).tobytes()))
+"""
+    one, many = (
+        subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PJRT_NPROC": n})
+        for n in ("1", "16")
+    )
+    assert len(one.split()) == 5 and one == many
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

@@ -1,7 +1,7 @@
 """A tensor with an update applied, as a view that wraps whatever decoder it has."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -77,13 +77,11 @@ def dora_gains(weight: Tensor, update: Update) -> NDArray[np.float32]:
     plain = updated_weight(weight, replace(update, magnitude=None))
     axis = 0 if update.embedding else 1
     # Waiting for each chunk keeps only one in memory.
-    chunks = jnp.concatenate(
-        [
-            low_rank.squared_norms(load(plain, *rows), axis).block_until_ready()
-            for rows in row_ranges(plain)
-        ]
-    )
-    squares = chunks.sum(0, keepdims=True) if update.embedding else chunks
+    chunks = [
+        low_rank.squared_norms(load(plain, *rows), axis).block_until_ready()
+        for rows in row_ranges(plain)
+    ]
+    squares = reduce(jnp.add, chunks) if update.embedding else jnp.concatenate(chunks)
     return np.asarray(low_rank.gains(load(update.magnitude).reshape(squares.shape), squares))
 
 
