@@ -13,7 +13,7 @@ from typing import Any
 from jaxconv.engine.output import OutputFiles
 from jaxconv.engine.pages import PAGE
 from jaxconv.engine.plan import Job
-from jaxconv.engine.remote import Seal, as_driver_would, convert_tiles
+from jaxconv.engine.remote import Seal, as_driver_would, cache_of, convert_tiles
 from jaxconv.engine.threads import TILE_WEIGHTS, Record
 from jaxconv.engine.tiles import Tile, cut, total_work
 from jaxconv.errors import JaxconvError, install_advice
@@ -60,7 +60,9 @@ class Cluster:
 
         platform = self._platform()
         sizes = {name: os.fstat(own).st_size for name, own in files.descriptors.items()}
-        seal = Seal(os.urandom(16), {name: size + -size % PAGE for name, size in sizes.items()})
+        ends = {name: size + -size % PAGE for name, size in sizes.items()}
+        caches = {name: cache_of(own) for name, own in files.descriptors.items()}
+        seal = Seal(os.urandom(16), ends, caches)
         for name, descriptor in files.descriptors.items():
             files.write(name, seal.offsets[name], seal.token)
             os.fsync(descriptor)

@@ -19,6 +19,8 @@ from jaxconv.version import __version__
 if TYPE_CHECKING:
     from jaxconv.engine.worker import Worker
 
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
 
 @dataclass(frozen=True)
 class Seal:
@@ -29,6 +31,14 @@ class Seal:
 
     token: bytes
     offsets: Mapping[str, int]
+    caches: Mapping[str, object]
+    """For each file, the driver's `cache_of`."""
+
+
+def cache_of(descriptor: int) -> object:
+    """Equal in two processes only if a file's unflushed bytes are in the same memory for both."""
+    boot = _BOOT_ID.read_text() if _BOOT_ID.exists() else os.urandom(16)
+    return os.uname().nodename, boot, os.fstat(descriptor).st_dev
 
 
 @explaining_os_errors()
@@ -52,8 +62,10 @@ def convert_tiles(
         files = OutputFiles({name: _open_sealed(name, seal, stack) for name in names})
         pages, worker = WholePages(files.write), _worker(device)
         overflowed = [job for tile in tiles for job in worker.run(tile, pages.write)]
-        for descriptor in files.descriptors.values():
-            os.fsync(descriptor)  # or a host that dies later takes finished work with it
+        for name, descriptor in files.descriptors.items():
+            # A host that dies later takes unflushed work with it. The driver's takes the job too.
+            if cache_of(descriptor) != seal.caches[name]:
+                os.fsync(descriptor)
     return overflowed, pages.leftovers()
 
 

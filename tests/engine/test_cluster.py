@@ -4,10 +4,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
+from jaxconv.engine import remote
 from jaxconv.engine.pages import PAGE, WholePages
+from jaxconv.engine.remote import Seal, cache_of, convert_tiles
 from tests.support.models import Tiny
 from tests.support.ray_cluster import ISOLATED, beside_a_cluster
 
@@ -63,3 +66,18 @@ def test_no_two_hosts_write_one_page():
         writer("driver")(*fragment)
     np.testing.assert_array_equal(file, data)
     assert 5 < list(writers.values()).count("driver") <= 17
+
+
+def test_only_workers_on_other_hosts_flush(tmp_path, monkeypatch):
+    (file := tmp_path / "file").write_bytes(b"seal")
+    with file.open("rb") as own:
+        seal = Seal(b"seal", {str(file): 0}, {str(file): cache_of(own.fileno())})
+    job = SimpleNamespace(places=[(str(file), 0)])
+    tiles, flushed = [SimpleNamespace(segments=[SimpleNamespace(jobs=[job])])], []
+    monkeypatch.setattr(remote, "_worker", lambda _: SimpleNamespace(run=lambda *_: []))
+    monkeypatch.setattr(os, "fsync", flushed.append)
+    convert_tiles(tiles, seal, "cpu")
+    assert not flushed
+    monkeypatch.setattr(remote, "_BOOT_ID", file)
+    convert_tiles(tiles, seal, "cpu")
+    assert len(flushed) == 1
