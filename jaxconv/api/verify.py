@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxconv.api.recorded import reopen_source
+from jaxconv.api.recorded import Inputs
 from jaxconv.api.source import FolderSource, origin_of
+from jaxconv.api.verify_adapters import check_split
 from jaxconv.errors import JaxconvError, explaining_os_errors
 from jaxconv.files import read_text
 from jaxconv.manifest import MANIFEST
@@ -44,7 +45,8 @@ def verify(
     passage = DEFAULT_TEXT if text is None else read_text(Path(text).expanduser())
     passage = Trial.usable_part(passage)
     recipe = Recipe.parse(manifest["recipe"], MANIFEST)
-    opened = reopen_source(converted.path, manifest, source, tokenizer, lora)
+    inputs = Inputs(converted.path, manifest, lora)
+    opened = inputs.source(source, tokenizer)
     place = origin_of(opened)[0]
     if isinstance(opened, FolderSource) and converted.format != "mnn":
         raise JaxconvError(f"{place} is an MNN folder, and so is not this output's source")
@@ -53,13 +55,11 @@ def verify(
     try:
         ids = ids or converted.ask(Questions(texts=[passage])).text_ids[0]
         if isinstance(opened, FolderSource):
-            conversion, loss = _against_folder(converted, opened, recipe, ids)
+            conversion, loss = _against_folder(converted, opened, recipe, ids, inputs)
         else:
-            conversion, loss = _against_checkpoint(converted, opened, recipe, ids)
+            conversion, loss = _against_checkpoint(converted, opened, recipe, ids, inputs)
     except JaxconvError as fault:
         conversion, loss = Check(False, f"{fault} (the source is {place})"), None
-    if any(record.get("file") for record in manifest.get("adapters", ())):
-        conversion = Check(conversion.passed, f"{conversion.detail}; split adapters are not run")
     passed = tokenization.passed and conversion.passed
     return Verification(converted.path, passed, tokenization, conversion, loss)
 
@@ -79,18 +79,22 @@ def _check_tokenization(
 
 
 def _against_checkpoint(
-    output: Runnable, source: CheckpointSource, recipe: Recipe, ids: list[int]
+    output: Runnable, source: CheckpointSource, recipe: Recipe, ids: list[int], inputs: Inputs
 ) -> tuple[Check, Loss]:
     model = source.model
     output.check_settings(model)
     stored = stored_model(model, output, recipe)
     trial = Trial(output, ids, prefix=model.architecture.prefix)
     expected = trial.in_jax(stored)
-    check = trial.check_runtime(stored, expected)
+    checks = [trial.check_runtime(stored, expected)]
     if _has_encoders(source, recipe) and isinstance(output, MnnOutput):
-        own = check_encoders(output, source.bind_encoders(), model)
-        check = Check(check.passed and own.passed, f"{check.detail}; {own.detail}")
-    return check, trial.loss(trial.in_jax(model), expected)
+        checks.append(check_encoders(output, source.bind_encoders(), model))
+    checks += check_split(trial, inputs, (source.checkpoint, stored))
+    return _together(checks), trial.loss(trial.in_jax(model), expected)
+
+
+def _together(checks: Sequence[Check]) -> Check:
+    return Check(all(c.passed for c in checks), "; ".join(c.detail for c in checks))
 
 
 def _has_encoders(source: CheckpointSource, recipe: Recipe) -> bool:
@@ -98,7 +102,7 @@ def _has_encoders(source: CheckpointSource, recipe: Recipe) -> bool:
 
 
 def _against_folder(
-    output: Runnable, source: FolderSource, recipe: Recipe, ids: list[int]
+    output: Runnable, source: FolderSource, recipe: Recipe, ids: list[int], inputs: Inputs
 ) -> tuple[Check, Loss]:
     with_stored_weights(source.modules, output.contents(source.modules), recipe)
     trial = Trial(output, ids, prefix=source.folder.settings.get("attention_mask") == "glm")
@@ -106,4 +110,5 @@ def _against_folder(
     detail = (
         "the weights are the source's, rounded, and MNN runs them; the graph is the source's own"
     )
-    return Check(True, detail), trial.loss(trial.in_runtime(MnnOutput(source.folder.path)), logits)
+    check = _together([Check(True, detail), *check_split(trial, inputs, None)])
+    return check, trial.loss(trial.in_runtime(MnnOutput(source.folder.path)), logits)

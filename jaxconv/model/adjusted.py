@@ -1,9 +1,12 @@
-"""Tensors that a family's code adjusts before use, as views that do so while streaming."""
+"""Tensors that are adjusted before use, as views that do so while streaming."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from jaxconv.model.tensor import Decoder, Tensor
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxconv.model.tensor import ArrayPlane, Decoder, Tensor
 
 if TYPE_CHECKING:
     import jax
@@ -18,6 +21,12 @@ def plus_one(tensor: Tensor) -> Tensor:
 def unit_rows(tensor: Tensor) -> Tensor:
     decoder = _UnitRows(tensor.decoder, tensor.columns)
     return replace(tensor, decoder=decoder, has_codes=False, regrouped=None)
+
+
+def scaled_rows(tensor: Tensor, gains: NDArray[np.float32]) -> Tensor:
+    planes = (ArrayPlane(gains[:, None]), *tensor.planes)
+    decoder = _ScaledRows(tensor.decoder, tensor.columns)
+    return replace(tensor, planes=planes, decoder=decoder, has_codes=False, regrouped=None)
 
 
 @dataclass(frozen=True)
@@ -41,3 +50,14 @@ class _UnitRows:
         from jaxconv_kernels.rows import normalize_rows
 
         return normalize_rows(dense(self.inner(*planes)))
+
+
+@dataclass(frozen=True)
+class _ScaledRows:
+    inner: Decoder
+    span: int
+
+    def __call__(self, *planes: "jax.Array") -> "Weights":
+        from jaxconv_kernels.quantized import dense
+
+        return planes[0] * dense(self.inner(*planes[1:]))

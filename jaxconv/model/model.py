@@ -47,6 +47,10 @@ class Modules:
     def bias(self, module: str) -> NDArray[np.float32] | None:
         return vector_values(self.biases[module]) if module in self.biases else None
 
+    def bias_or_zeros(self, module: str) -> NDArray[np.float32]:
+        bias = self.bias(module)
+        return np.zeros(self.weights[module].rows, np.float32) if bias is None else bias
+
     def input_order(self, module: str) -> Order | None:
         return self.column_orders[module] if module in self.gathered else None
 

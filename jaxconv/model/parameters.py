@@ -42,8 +42,8 @@ def layer_parameters(model: Model, index: int, dtype: str = "float32") -> Parame
     def of_all(module: parts.Module, count: int) -> dict[str, Array]:
         names = [scope + parts.expert_module(expert, module.name) for expert in range(count)]
         own = {"weight": load_stacked([model.weights[name] for name in names], dtype)}
-        if module.bias:
-            own["bias"] = load_stacked([model.biases[name] for name in names], "float32")
+        if any(name in model.biases for name in names):  # an adapter may give one to only some
+            own["bias"] = jnp.asarray(np.stack([model.bias_or_zeros(name) for name in names]))
         if model.gathered.intersection(names):
             orders, same = map(model.input_order, names), np.arange(module.shape[1])
             own["order"] = jnp.asarray(np.stack([same if o is None else o for o in orders]))

@@ -1,5 +1,6 @@
 """Whether the runtime computes what the stored weights should give, and what rounding lost."""
 
+import copy
 import math
 import os
 
@@ -49,6 +50,12 @@ class Trial:
                 f"the text is too short to measure on; give {MIN_WORDS} words or more"
             )
         return text[: 16 * MAX_TOKENS]
+
+    def on(self, output: Runnable) -> "Trial":
+        """The same text for another output of the same size."""
+        other = copy.copy(self)
+        other._output = output
+        return other
 
     def in_jax(self, model: Model, ops: type[JaxOps] = JaxOps) -> Logits:
         runner, steps = Runner(model, stream=True, ops=ops), [[step] for step in self._steps]

@@ -38,15 +38,22 @@ def open_requests(lora: Lora, scale: float | None) -> list[Request]:
     ]
 
 
-def recorded_adapters(manifest: Mapping[str, Any]) -> list[tuple[str, str | None, float]]:
-    """The source, revision and scale of those that were merged into an output."""
+@dataclass(frozen=True)
+class Recorded:
+    source: str
+    revision: str | None
+    scale: float
+    file: str | None
+    """None if it was merged."""
+
+
+def recorded_adapters(manifest: Mapping[str, Any]) -> list[Recorded]:
     adapters = []
     for record in manifest.get("adapters", []):
         match record:
-            case {"file": str()}:
-                pass
             case {"source": str(source), "revision": revision, "scale": int() | float() as scale}:
-                adapters.append((source, revision, float(scale)))
+                file = record["file"] if isinstance(record.get("file"), str) else None
+                adapters.append(Recorded(source, revision, float(scale), file))
             case _:
                 raise JaxconvError(f"{MANIFEST} is damaged: an adapter lacks its source or scale")
     return adapters

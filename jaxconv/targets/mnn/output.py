@@ -1,6 +1,7 @@
 """An MNN folder that exists."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -22,7 +23,11 @@ from jaxconv.targets.mnn.runtime import EXACT, Runtime, require_runtime
 from jaxconv.targets.output import Answers, Questions, Runnable, Stored
 
 
+@dataclass
 class MnnOutput(Runnable):
+    adapter: str | None = None
+    """The graph of a split adapter that answers in place of the base."""
+
     format, runtime = "mnn", "MNN"
     tolerance = 0.4  # only catches garbage: it rounds each token's activations with one scale
 
@@ -75,7 +80,7 @@ class MnnOutput(Runnable):
         return results
 
     def ask(self, questions: Questions, *, exact: bool = False) -> Answers:
-        return probe(self.path, EXACT if exact else {"all_logits": True}, questions)
+        return probe(self.path, EXACT if exact else {"all_logits": True}, questions, self.adapter)
 
     def speaker(self, *, greedy: bool) -> Runtime:
         self.tensors()  # the runtime crashes on files that are cut off

@@ -17,9 +17,11 @@ from jaxconv.targets.mnn.runtime import Runtime, run_graph
 from jaxconv.targets.output import Answers, Questions, RuntimeFailure
 
 
-def probe(folder: Path, settings: Mapping[str, Any], questions: Questions) -> Answers:
+def probe(
+    folder: Path, settings: Mapping[str, Any], questions: Questions, adapter: str | None = None
+) -> Answers:
     with tempfile.TemporaryDirectory() as name:
-        _elsewhere(_answer, str(folder.resolve()), dict(settings), asdict(questions), name)
+        _elsewhere(_answer, str(folder.resolve()), dict(settings), asdict(questions), adapter, name)
         answers = json.loads((Path(name) / "answers.json").read_bytes())
         return Answers(np.load(Path(name) / "logits.npy"), **answers)
 
@@ -50,8 +52,11 @@ def _compute(graph: str, inputs: list[str], outputs: list[str], folder: str) -> 
         np.save(Path(folder) / key, values)
 
 
-def _answer(folder: str, settings: dict[str, Any], asked: dict[str, Any], results: str) -> None:
+def _answer(
+    folder: str, settings: dict[str, Any], asked: dict[str, Any], adapter: str | None, results: str
+) -> None:
     runtime, questions = Runtime(Path(folder), settings), Questions(**asked)
+    runtime = runtime.with_adapter(adapter) if adapter else runtime
     if questions.steps and runtime.attachments.has_encoders:
         # MNN 3.4 takes M-RoPE's positions from the last text that it encoded, unchecked.
         runtime.encode(" 1" * 2 * len(questions.steps[0]))

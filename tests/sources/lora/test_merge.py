@@ -13,7 +13,7 @@ from peft.helpers import rescale_adapter_scale
 from safetensors.torch import load_file
 
 import jaxconv
-from jaxconv.api.recorded import reopen_source
+from jaxconv.api.recorded import Inputs
 from jaxconv.manifest import read_manifest
 from jaxconv.model.binding import bind
 from jaxconv.model.loading import load
@@ -130,7 +130,7 @@ def test_a_later_copy_of_the_base_undoes_nothing(llama, tmp_path):
 def test_scale_is_applied_and_recorded(llama, tmp_path, out):
     tuned = Tuned.build(llama.model, tmp_path / "adapter", target_modules=["q_proj"])
     jaxconv.convert(llama.folder, out, bits=32, lora=[f"style={tuned.folder}"], lora_scale=0.5)
-    rebuilt = reopen_source(out, read_manifest(out), None, None, None).model
+    rebuilt = Inputs(out, read_manifest(out), None).source(None, None).model
     with rescale_adapter_scale(tuned.model, 0.5):
         assert_adapted(mnn_logits(out), tuned.logits(), llama.logits())
         assert_weights(rebuilt, tuned.merged())
@@ -176,6 +176,6 @@ def test_a_hub_adapter_is_rebuilt_from_its_recorded_commit(llama, tmp_path, out,
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
     jaxconv.convert(llama.folder, out, bits=32, lora="owner/adapter@main")
-    rebuilt = reopen_source(out, read_manifest(out), None, None, None).model
+    rebuilt = Inputs(out, read_manifest(out), None).source(None, None).model
     assert asked == [("owner/adapter", "main", True), ("owner/adapter", "c0ffee", True)]
     assert_weights(rebuilt, tuned.merged())

@@ -41,6 +41,7 @@ def test_act_order(llama, source, tmp_path, out):
     jaxconv.convert(source, out, head_bits=16, lora=tuned.folder, lora_split=True)
     assert "layers.0.mlp.up_proj" in read_manifest(out)["altered_modules"]
     assert_adapted(split_logits(out), tuned.logits(), plain)
+    assert jaxconv.verify(out).passed
     with pytest.raises(JaxconvError, match="stored reordered"):
         jaxconv.convert(out, out, lora={"late": tuned.folder}, lora_split=True)
 

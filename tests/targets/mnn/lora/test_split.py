@@ -65,6 +65,36 @@ def test_fused_projections_and_biases(tmp_path, out, model_type, settings):
     tuned = Tuned.build(base.model, tmp_path / "adapter", **settings)
     jaxconv.convert(base.folder, out, bits=32, lora=tuned.folder, lora_split=True)
     assert_adapted(split_logits(out), tuned.logits(), base.logits())
+    assert "with lora.mnn, MNN's logits" in verified(out)
+
+
+def verified(out, **options):
+    result = jaxconv.verify(out, **options)
+    assert result.passed, result
+    return result.conversion.detail
+
+
+def test_verify_compares_each_adapter(llama, tmp_path, out):
+    """One is fitted to the source, and one later to the folder: their DoRA norms differ."""
+    first, later = (
+        Tuned.build(llama.model, tmp_path / name, seed, use_dora=True)
+        for seed, name in enumerate(("first", "later"))
+    )
+    split(llama, out, {"a": first}, bits=3)
+    jaxconv.convert(out, out, lora={"b": later.folder}, lora_split=True)
+    assert re.findall(r"with (\w)\.mnn, MNN's logits", verified(out)) == ["a", "b"]
+
+    moved = later.folder.rename(tmp_path / "moved")
+    (out / "a.mnn").write_bytes((out / "b.mnn").read_bytes())
+    check = jaxconv.verify(out).conversion
+    assert not check.passed and re.search(r"with a\.mnn, [^;]*\(over", check.detail)
+    assert "b.mnn runs, but is compared with nothing: the adapter" in check.detail
+    assert "nothing" not in verified(out, lora=[moved, moved])
+    again = jaxconv.convert(out, tmp_path / "again", bits=8).output
+    assert "b.mnn runs, but is compared with nothing: the source" in verified(again)
+
+    (out / "b.mnn").unlink()
+    assert "b.mnn is missing" in jaxconv.verify(out, lora=[moved, moved]).conversion.detail
 
 
 def test_graph_for_an_older_runtime(llama, tmp_path, out):
@@ -136,5 +166,6 @@ def test_experts_in_subgraphs(tmp_path, out):
 
     split(base, out, {"lora": tuned})
     assert_adapted(split_logits(out), tuned.logits(), without)
+    assert "with lora.mnn, MNN's logits" in verified(out)
     jaxconv.convert(base.folder, out, bits=32, lora=tuned.folder, force=True)
     assert_adapted(mnn_logits(out), tuned.logits(), without)
