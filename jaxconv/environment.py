@@ -1,7 +1,8 @@
 """Settings that a process of ours makes for itself, and that a library may not make for others."""
 
 import os
-from pathlib import Path
+
+from jaxconv.files import user_path
 
 
 def usable_cores() -> int:
@@ -12,10 +13,11 @@ def usable_cores() -> int:
 
 def tune_environment() -> None:
     """Before JAX is imported. What the user has set stays."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxconv"
+    cache = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "jaxconv"
+    if not str(cache).startswith("~"):  # a container's user may have no home
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     for name, value in {
         "HF_HUB_DISABLE_TELEMETRY": "1",
-        "JAX_COMPILATION_CACHE_DIR": str(cache),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
     }.items():

@@ -1,6 +1,7 @@
 """Reading the small text files that come with a model, within stated limits."""
 
 import json
+import os
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,11 @@ from jaxconv.errors import JaxconvError
 MAX_TEXT_BYTES = 100 * 2**20
 MAX_NESTING = 32
 _LFS_POINTER = b"version https://git-lfs"
+
+
+def user_path(given: str | Path) -> Path:
+    """As in a shell, a `~` whose home is unknown stays as it is."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111  (pathlib's would raise)
 
 
 def refuse_lfs_pointer(path: Path, start: bytes) -> None:

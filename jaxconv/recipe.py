@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError, unknown_key
-from jaxconv.files import read_toml
+from jaxconv.files import read_toml, user_path
 from jaxconv.scheme import Scheme
 
 DEFAULT_BITS = 4
@@ -105,7 +105,7 @@ class Recipe:
     ) -> "Recipe":
         """A TOML file or its contents, if given, overridden by the options that are not None."""
         if isinstance(given, str | Path):
-            recipe = cls.parse(read_toml(Path(given).expanduser()), str(given))
+            recipe = cls.parse(read_toml(user_path(given)), str(given))
         else:
             recipe = cls.parse(given or {}, "recipe")
         recipe = replace(recipe, **check_options(_given(options), OPTIONS, "options"))

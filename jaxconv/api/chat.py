@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxconv.errors import JaxconvError, explaining_os_errors
+from jaxconv.files import user_path
 from jaxconv.reports import MAX_REPLY_TOKENS
 from jaxconv.targets.mnn.runtime import Runtime
 from jaxconv.targets.outputs import open_runnable
@@ -68,7 +69,7 @@ def _check_request(prompt: str, max_tokens: int) -> None:
 
 def _paths(files: Files) -> list[Path]:
     listed = [files] if isinstance(files, str | Path) else files or ()
-    return [Path(file).expanduser() for file in listed]
+    return [user_path(file) for file in listed]
 
 
 def chat(

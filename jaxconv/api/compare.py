@@ -20,6 +20,7 @@ from jaxconv.engine.devices import find_devices
 from jaxconv.engine.run import Progress, rehearse
 from jaxconv.engine.threads import Threads
 from jaxconv.errors import JaxconvError, check_switches, explaining_os_errors
+from jaxconv.files import user_path
 from jaxconv.reports import Comparison, SchemeResult, bits_per_weight
 from jaxconv.targets.codes import stored_view
 
@@ -45,7 +46,7 @@ def compare(
     candidates = [parse_spec(spec, calib) for spec in specs]
     _check_texts(candidates, text, calib)
     if report is not None:
-        check_report(Path(report).expanduser(), force)
+        check_report(user_path(report), force)
     opened = needing_model(open_source(source, None, ()))
     if opened.model.family.media:
         candidates = [candidate.for_text() for candidate in candidates]
@@ -84,7 +85,7 @@ def compare(
     results = [row(loss=loss) for row, loss in zip(rows, losses, strict=True)]
     comparison = Comparison(str(source), [_placed(result, results) for result in results])
     if report is not None:
-        write_report(comparison, Path(report).expanduser())
+        write_report(comparison, user_path(report))
     return comparison
 
 
@@ -110,9 +111,7 @@ def _check_texts(
     used = {candidate.recipe.calib for candidate in candidates} - {None}
     if calib is not None and not used:
         raise JaxconvError("none of these schemes uses `calib`")
-    if text and Path(text).expanduser().resolve() in {
-        Path(str(c)).expanduser().resolve() for c in used
-    }:
+    if text and user_path(text).resolve() in {user_path(str(c)).resolve() for c in used}:
         raise JaxconvError(f"{text} is also the calibration text, which would flatter the results")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxconv.api.source import FolderSource, open_source
 from jaxconv.errors import JaxconvError, check_switches
+from jaxconv.files import user_path
 from jaxconv.manifest import new_manifest
 from jaxconv.recipe import Recipe
 from jaxconv.sources.lora import Lora, Request, open_requests
@@ -53,7 +54,7 @@ class Order:
         if lora_split and to != "mnn":
             raise JaxconvError(f"{to} takes merged adapters only; drop --lora-split")
         merged, split = ([], requests) if lora_split else (requests, [])
-        place = Path(output).expanduser()
+        place = user_path(output)
         return cls(source, place, target, chosen, tokenizer, merged, split, force)
 
     @property

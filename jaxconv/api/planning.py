@@ -72,7 +72,7 @@ class Draft:
             raise JaxconvError(f"an MNN folder keeps any encoders as they are; drop `{option}`")
         plan = plan_requantized(folder, source.modules, self.recipe, self.widened)
         plan = replace(plan, notes=[*plan.notes, *source.notes])
-        carried = [record for record in manifest.get("adapters", ()) if record.get("file")]
+        carried = [each for each in manifest.get("adapters", ()) if each.get("file") in plan.files]
         planned = Planned(plan, manifest.get("altered_modules", ()), carried)
         return self._with_split(planned, lambda: FolderHost(folder, manifest), folder.graph_file)
 

@@ -1,6 +1,6 @@
 """Finding again what an output was made from, by its manifest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -8,10 +8,12 @@ from typing import Any
 
 from jaxconv.api.source import FolderSource, open_source
 from jaxconv.errors import JaxconvError
-from jaxconv.sources.lora import Adapter, open_adapter, recorded_adapters
-from jaxconv.sources.lora.requests import Recorded
+from jaxconv.sources.lora import Adapter, Lora, open_adapter, recorded_adapters
+from jaxconv.sources.lora.requests import Recorded, named_places
 from jaxconv.sources.opened import CheckpointSource
 from jaxconv.sources.places import find_recorded, pinned
+from jaxconv.targets.mnn.lora.files import graph_file
+from jaxconv.verification.adapters import Split
 
 Place = str | Path
 
@@ -20,8 +22,8 @@ Place = str | Path
 class Inputs:
     output: Path
     manifest: Mapping[str, Any]
-    lora: Place | Sequence[Place] | None
-    """In place of the recorded adapters: the merged ones, or else all."""
+    lora: Lora
+    """In place of the recorded adapters: all the merged ones in turn, and split ones by name."""
 
     def source(
         self, place: Place | None, tokenizer: Place | None
@@ -33,22 +35,35 @@ class Inputs:
         )
         if not tokenizer and (named := manifest.get("tokenizer")):
             tokenizer = find_recorded(named, self.output) or named  # which may be a hub id
-        merged = [self.adapter(*each) for each in self.adapters() if not each[0].file]
+        merged = [self._open(record, given) for record, given in self._places() if not record.file]
         return open_source(place, tokenizer, merged)
 
-    def adapters(self) -> list[tuple[Recorded, Place | None]]:
-        """The merged ones first. Each has the place that was given for it, if any."""
-        records = sorted(recorded_adapters(self.manifest), key=lambda record: bool(record.file))
-        given = [self.lora] if isinstance(self.lora, Place) else list(self.lora or ())
-        merged = sum(not record.file for record in records)
-        if len(given) not in (0, merged, len(records)):
-            split = f" and {len(records) - merged} split" * (len(records) > merged)
-            raise JaxconvError(
-                f"{self.output} has {merged} merged{split} adapters; give each with --lora"
-            )
-        return list(zip_longest(records, given))
+    def split(self) -> Iterator[Split]:
+        for record, given in self._places():
+            if record.file:
+                try:
+                    yield Split(record.file, self._open(record, given))
+                except JaxconvError as error:
+                    if given:
+                        raise
+                    yield Split(record.file, None, str(error))
 
-    def adapter(self, record: Recorded, place: Place | None) -> Adapter:
+    def _places(self) -> list[tuple[Recorded, Place | None]]:
+        records, given = recorded_adapters(self.manifest), named_places(self.lora)
+        merged, split = ([r for r in records if bool(r.file) == apart] for apart in (False, True))
+        plain = [place for name, place in given if name is None]
+        named = {graph_file(name): place for name, place in given if name is not None}
+        files = [str(record.file) for record in split]
+        if not merged and len(plain) == len(files) == 1:
+            named[files[0]] = plain.pop()
+        if len(plain) not in (0, len(merged)) or named.keys() - files:
+            advice = f", and as NAME=DIR for {', '.join(files)}" if files else ""
+            raise JaxconvError(
+                f"{self.output} has {len(merged)} merged adapters; give each with --lora{advice}"
+            )
+        return [*zip_longest(merged, plain), *zip(split, map(named.get, files), strict=True)]
+
+    def _open(self, record: Recorded, place: Place | None) -> Adapter:
         place = place or self._find(record.source, record.revision, "adapter", "lora")
         return open_adapter(place, record.scale)
 

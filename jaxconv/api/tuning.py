@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from jaxconv.api.planning import Draft
 from jaxconv.api.source import FolderSource
@@ -16,6 +15,7 @@ from jaxconv.calibration.task import Task
 from jaxconv.engine.run import Progress
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING, HEAD
+from jaxconv.files import user_path
 from jaxconv.model.model import Model, Origin
 from jaxconv.recipe import Recipe, Rule, Settings
 from jaxconv.scheme import Scheme
@@ -39,7 +39,7 @@ def open_calibrator(
     device: str,
     progress: Progress | None,
 ) -> Calibrator:
-    file = Path(calib).expanduser() if calib else None
+    file = user_path(calib) if calib else None
     return Calibrator(source.model, source.tokenizer, file, spool, device, progress)
 
 

@@ -5,17 +5,18 @@ from pathlib import Path
 
 from jaxconv.api.recorded import Inputs
 from jaxconv.api.source import FolderSource, origin_of
-from jaxconv.api.verify_adapters import check_split
 from jaxconv.errors import JaxconvError, explaining_os_errors
-from jaxconv.files import read_text
+from jaxconv.files import read_text, user_path
 from jaxconv.manifest import MANIFEST
 from jaxconv.recipe import Recipe
 from jaxconv.reports import Check, Loss, Verification
+from jaxconv.sources.lora import Lora
 from jaxconv.sources.opened import CheckpointSource
 from jaxconv.sources.tokenizer.reference import Reference
 from jaxconv.targets.mnn.output import MnnOutput
 from jaxconv.targets.output import Questions, Runnable
 from jaxconv.targets.outputs import open_runnable
+from jaxconv.verification.adapters import Base, Split, check_split
 from jaxconv.verification.encoders import check_encoders
 from jaxconv.verification.logits import Trial
 from jaxconv.verification.text import DEFAULT_TEXT
@@ -29,7 +30,7 @@ def verify(
     *,
     source: str | Path | None = None,
     tokenizer: str | Path | None = None,
-    lora: str | Path | Sequence[str | Path] | None = None,
+    lora: Lora = None,
     text: str | Path | None = None,
 ) -> Verification:
     """Check an output in its real runtime. `text` is a file to measure the loss on.
@@ -42,11 +43,11 @@ def verify(
         raise JaxconvError(
             f"{converted.path} has no record of its source; only outputs of jaxconv can be verified"
         )
-    passage = DEFAULT_TEXT if text is None else read_text(Path(text).expanduser())
+    passage = DEFAULT_TEXT if text is None else read_text(user_path(text))
     passage = Trial.usable_part(passage)
     recipe = Recipe.parse(manifest["recipe"], MANIFEST)
     inputs = Inputs(converted.path, manifest, lora)
-    opened = inputs.source(source, tokenizer)
+    opened, splits = inputs.source(source, tokenizer), list(inputs.split())
     place = origin_of(opened)[0]
     if isinstance(opened, FolderSource) and converted.format != "mnn":
         raise JaxconvError(f"{place} is an MNN folder, and so is not this output's source")
@@ -55,9 +56,9 @@ def verify(
     try:
         ids = ids or converted.ask(Questions(texts=[passage])).text_ids[0]
         if isinstance(opened, FolderSource):
-            conversion, loss = _against_folder(converted, opened, recipe, ids, inputs)
+            conversion, loss = _against_folder(converted, opened, recipe, ids, splits)
         else:
-            conversion, loss = _against_checkpoint(converted, opened, recipe, ids, inputs)
+            conversion, loss = _against_checkpoint(converted, opened, recipe, ids, splits)
     except JaxconvError as fault:
         conversion, loss = Check(False, f"{fault} (the source is {place})"), None
     passed = tokenization.passed and conversion.passed
@@ -79,7 +80,11 @@ def _check_tokenization(
 
 
 def _against_checkpoint(
-    output: Runnable, source: CheckpointSource, recipe: Recipe, ids: list[int], inputs: Inputs
+    output: Runnable,
+    source: CheckpointSource,
+    recipe: Recipe,
+    ids: list[int],
+    splits: Sequence[Split],
 ) -> tuple[Check, Loss]:
     model = source.model
     output.check_settings(model)
@@ -89,7 +94,8 @@ def _against_checkpoint(
     checks = [trial.check_runtime(stored, expected)]
     if _has_encoders(source, recipe) and isinstance(output, MnnOutput):
         checks.append(check_encoders(output, source.bind_encoders(), model))
-    checks += check_split(trial, inputs, (source.checkpoint, stored))
+    base = Base(source.checkpoint, stored, expected)
+    checks += (check_split(trial, output.path, split, base) for split in splits)
     return _together(checks), trial.loss(trial.in_jax(model), expected)
 
 
@@ -102,7 +108,7 @@ def _has_encoders(source: CheckpointSource, recipe: Recipe) -> bool:
 
 
 def _against_folder(
-    output: Runnable, source: FolderSource, recipe: Recipe, ids: list[int], inputs: Inputs
+    output: Runnable, source: FolderSource, recipe: Recipe, ids: list[int], splits: Sequence[Split]
 ) -> tuple[Check, Loss]:
     with_stored_weights(source.modules, output.contents(source.modules), recipe)
     trial = Trial(output, ids, prefix=source.folder.settings.get("attention_mask") == "glm")
@@ -110,5 +116,6 @@ def _against_folder(
     detail = (
         "the weights are the source's, rounded, and MNN runs them; the graph is the source's own"
     )
-    check = _together([Check(True, detail), *check_split(trial, inputs, None)])
+    checks = (check_split(trial, output.path, split, None) for split in splits)
+    check = _together([Check(True, detail), *checks])
     return check, trial.loss(trial.in_runtime(MnnOutput(source.folder.path)), logits)

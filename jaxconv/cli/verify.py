@@ -13,7 +13,7 @@ from jaxconv.cli import display, options
 @click.argument("output", type=options.FILE)
 @click.option("--source", help="Its source, if that has moved.")
 @click.option("--tokenizer", help="Likewise for its --tokenizer.")
-@click.option("--lora", metavar="DIR", multiple=True, help="Likewise for each adapter.")
+@click.option("--lora", metavar="[NAME=]DIR", multiple=True, help="Likewise for each adapter.")
 @options.text
 @options.as_json
 def verify(as_json: bool, **given: Any) -> None:

@@ -14,7 +14,7 @@ from jaxconv.calibration.sensitivity import group_of
 from jaxconv.calibration.text import Tokens, whole_step
 from jaxconv.errors import JaxconvError
 from jaxconv.families.architecture import EMBEDDING
-from jaxconv.files import read_text
+from jaxconv.files import read_text, user_path
 from jaxconv.model.loading import load, refuse_not_finite, row_ranges
 from jaxconv.model.model import Model
 from jaxconv.model.parameters import embedded, layer_parameters
@@ -33,7 +33,7 @@ _CHARACTERS_A_TOKEN = 8  # more than any tokenizer averages
 
 def windows(tokenizer: Tokenizer, file: str | Path | None) -> Tokens:
     """Equally long runs of tokens, spread evenly over the text."""
-    text, encoder = read_text(Path(file or _PASSAGES).expanduser()), TextEncoder(tokenizer)
+    text, encoder = read_text(user_path(file or _PASSAGES)), TextEncoder(tokenizer)
     reach, prefix = WINDOW * _CHARACTERS_A_TOKEN, list(tokenizer.prefix_ids)
     if len(text) > MAX_WINDOWS * reach:
         starts = np.linspace(0, len(text) - reach, MAX_WINDOWS, dtype=int)

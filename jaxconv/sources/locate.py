@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxconv.errors import JaxconvError
 from jaxconv.families.chat_formats import ChatFormat
-from jaxconv.files import read_settings
+from jaxconv.files import read_settings, user_path
 from jaxconv.manifest import MANIFEST
 from jaxconv.model.checkpoint import Checkpoint
 from jaxconv.sources.folder import FORMATS, SETTINGS_FILES, read_folder, weight_files
@@ -23,7 +23,7 @@ def open_checkpoint(
     source: str | Path, check_config: Callable[[Mapping[str, Any]], object] = lambda config: None
 ) -> Checkpoint:
     """`check_config` can refuse a hub model before its weights are downloaded."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if is_gguf(path):
         return read_gguf(path)
     if file := hub_file(source):

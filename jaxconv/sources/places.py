@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxconv.errors import JaxconvError
+from jaxconv.files import user_path
 from jaxconv.manifest import MANIFEST
 
 # As it is typed, or pasted from a browser.
@@ -20,7 +21,7 @@ def find_folder(place: str | Path, patterns: Sequence[str]) -> tuple[Path, str |
 
     A hub id is `owner/name` or `owner/name@revision`. A `Path` is always local.
     """
-    path = Path(place).expanduser()
+    path = user_path(place)
     if path.is_dir():
         return path, None
     if path.exists():
@@ -47,7 +48,7 @@ def find_recorded(place: str, output: Path) -> Path | None:
     That was most likely the current one, or else one that the output lies in. Outputs are often
     named after their source, so another output is the last choice.
     """
-    given = Path(place).expanduser()
+    given = user_path(place)
     starts = (start / given for start in (Path(), *output.resolve().parents))
     found = [path for path in starts if path.exists()]
     return min(found, key=lambda path: (path / MANIFEST).exists(), default=None)

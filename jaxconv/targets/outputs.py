@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError
+from jaxconv.files import user_path
 from jaxconv.sources.gguf import is_gguf
 from jaxconv.targets.ggmf.output import GgmfOutput
 from jaxconv.targets.mnn.names import model_folder
@@ -40,7 +41,7 @@ def open_output(path: str | Path) -> Output | None:
 
 def open_runnable(path: str | Path) -> Runnable:
     output = open_output(path)
-    if not Path(path).expanduser().exists():
+    if not user_path(path).exists():
         raise JaxconvError(f"{path} is missing")
     if output is None:
         raise JaxconvError(f"{path} is not a converted model; `jaxconv convert` makes one")

@@ -21,6 +21,7 @@ Logits = NDArray[np.float32]
 MAX_TOKENS, MIN_WORDS = 1024, 20
 _DECODED = 8
 _EXACT_TOLERANCE = 2e-3
+_CLEARLY_NEARER = 0.7
 _GARBAGE = 0.9  # unrelated logits are off by 1.4
 
 
@@ -69,10 +70,17 @@ class Trial:
             raise JaxconvError(f"{output.runtime} gives no finite logits for {output.path}")
         return logits
 
-    def check_runtime(self, stored: Model, expected: Logits) -> Check:
+    def check_runtime(self, stored: Model, expected: Logits, base: Logits | None = None) -> Check:
+        """`base` are the logits without an adapter, which may lie within the wider tolerance."""
         output, findings, passed = self._output, [], True
         for exact in [True] * (self._fits and output.has_exact_mode) + [False]:
-            error = self._error(self.in_runtime(output, exact=exact), expected)
+            logits = self.in_runtime(output, exact=exact)
+            error = self._error(logits, expected)
+            if (
+                base is not None
+                and _CLEARLY_NEARER * error > self._error(logits, base) + _EXACT_TOLERANCE
+            ):
+                return Check(False, f"{output.runtime}'s logits are those of the base")
             tolerance = _EXACT_TOLERANCE if exact else output.tolerance
             if not exact and error > tolerance:
                 # Some models have outliers that make rounding activations this costly anywhere.

@@ -140,3 +140,14 @@ def test_more_tokens_than_rows_are_refused(tmp_path, to):
 def test_a_rule_that_lacks_its_setting_is_noted():
     result = jaxconv.convert("model", "new", recipe={"rule": [{"match": "lm_head"}]}, dry_run=True)
     assert result.notes == ['the rule with match = "lm_head" sets nothing']
+
+
+def test_a_user_without_a_home(llama, tmp_path, out):
+    """As in a container that is run under any user id."""
+    hidden = ("HOME", "XDG_CACHE_HOME", "JAX_COMPILATION_CACHE_DIR")
+    options = {"env": {k: v for k, v in os.environ.items() if k not in hidden}, "cwd": tmp_path}
+    unknown = "import os; os.getuid = lambda: 54321"
+    done = run_jaxconv("convert", llama.folder, "-o", out, before=unknown, **options)
+    assert done.returncode == 0 and "~" not in os.listdir(tmp_path), done.stderr
+    done = run_jaxconv("convert", "~/model", "-o", "other", before=unknown, **options)
+    assert "~/model is neither a folder" in done.stderr and "Traceback" not in done.stderr

@@ -6,6 +6,7 @@ from pathlib import Path
 from jaxconv.api.order import Order
 from jaxconv.api.source import FolderSource, origin_of
 from jaxconv.errors import JaxconvError
+from jaxconv.files import user_path
 from jaxconv.manifest import MANIFEST
 from jaxconv.sources.gguf import parts_pattern
 from jaxconv.sources.opened import CheckpointSource
@@ -20,7 +21,7 @@ _SAME = ("tool_version", "target", "revision")
 
 def input_places(order: Order, source: CheckpointSource | FolderSource) -> list[Path]:
     places = [origin_of(source)[0], *(r.adapter.folder for r in (*order.merged, *order.split))]
-    given = (Path(name).expanduser() for name in (order.tokenizer, order.recipe.calib) if name)
+    given = (user_path(name) for name in (order.tokenizer, order.recipe.calib) if name)
     return [place.resolve() for place in (*places, *given) if place.exists()]
 
 
@@ -79,7 +80,7 @@ def _asked(manifest: dict[str, object], find: Callable[[str], Path | None]) -> o
 
 
 def _if_there(name: str) -> Path | None:
-    return path if (path := Path(name).expanduser()).exists() else None
+    return path if (path := user_path(name)).exists() else None
 
 
 def _files(place: Path) -> Iterator[Path]:

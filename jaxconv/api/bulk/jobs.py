@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError, unknown_key
-from jaxconv.files import read_toml
+from jaxconv.files import read_toml, user_path
 from jaxconv.recipe import OPTIONS
 
 Table = Mapping[str, Any]
@@ -26,7 +26,7 @@ def read_jobs(jobs: str | Path | Sequence[Table]) -> tuple[Sequence[Table], Path
     """The tables, and the folder that their paths start from."""
     where, folder = "`jobs`", Path()
     if isinstance(jobs, str | Path):
-        path = Path(jobs).expanduser()
+        path = user_path(jobs)
         where, folder, document = str(path), path.parent, read_toml(path)
         for key in document.keys() - {"job"}:
             raise JaxconvError(f"{path}: `{key}` is outside any job; write each under [[job]]")
@@ -53,7 +53,7 @@ def job_arguments(table: Table, folder: Path) -> dict[str, Any]:
         raise JaxconvError(f"`{key}` is missing")
     for key in arguments.keys() & {"output", "recipe", "calib"}:
         if isinstance(arguments[key], str | Path):
-            arguments[key] = folder / Path(arguments[key]).expanduser()
+            arguments[key] = folder / user_path(arguments[key])
     if isinstance(recipe := arguments.get("recipe"), dict) and isinstance(recipe.get("calib"), str):
         beside = folder / recipe["calib"]
         arguments["recipe"] = recipe | {"calib": beside if beside.exists() else recipe["calib"]}
@@ -71,7 +71,7 @@ def _located(place: Any, folder: Path) -> Any:
     if not isinstance(place, str | Path):
         raise JaxconvError(f"{place!r} is not a path")
     name, equals, rest = str(place).partition("=")
-    if (path := folder / Path(place).expanduser()).exists() or isinstance(place, Path):
+    if (path := folder / user_path(place)).exists() or isinstance(place, Path):
         return path
     if equals:
         return f"{name}={_located(rest, folder)}"

@@ -1,12 +1,14 @@
 """The adapters that a user asks for, and their record in `jaxconv.json`."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxconv.errors import JaxconvError
+from jaxconv.files import user_path
 from jaxconv.manifest import MANIFEST
 from jaxconv.sources.lora.adapter import Adapter
 from jaxconv.sources.lora.locate import open_adapter
@@ -34,7 +36,7 @@ def open_requests(lora: Lora, scale: float | None) -> list[Request]:
         raise JaxconvError(f"`lora_scale` must be a finite number, not {scale!r}")
     return [
         Request(name, str(place), float(scale), open_adapter(place, scale))
-        for name, place in _named_places(lora)
+        for name, place in named_places(lora)
     ]
 
 
@@ -51,7 +53,11 @@ def recorded_adapters(manifest: Mapping[str, Any]) -> list[Recorded]:
     adapters = []
     for record in manifest.get("adapters", []):
         match record:
-            case {"source": str(source), "revision": revision, "scale": int() | float() as scale}:
+            case {
+                "source": str(source),
+                "revision": revision,
+                "scale": int() | float() as scale,
+            } if abs(scale) <= sys.float_info.max:
                 file = record["file"] if isinstance(record.get("file"), str) else None
                 adapters.append(Recorded(source, revision, float(scale), file))
             case _:
@@ -59,7 +65,7 @@ def recorded_adapters(manifest: Mapping[str, Any]) -> list[Recorded]:
     return adapters
 
 
-def _named_places(lora: Lora) -> list[tuple[str | None, Place]]:
+def named_places(lora: Lora) -> list[tuple[str | None, Place]]:
     if isinstance(lora, Mapping):
         return list(lora.items())
     return [_split_name(place) for place in ([lora] if isinstance(lora, Place) else lora or [])]
@@ -67,7 +73,7 @@ def _named_places(lora: Lora) -> list[tuple[str | None, Place]]:
 
 def _split_name(place: Place) -> tuple[str | None, Place]:
     """Training runs name folders like `lr=1e-4`, so one that exists is taken whole."""
-    if isinstance(place, Path) or "=" not in place or Path(place).expanduser().exists():
+    if isinstance(place, Path) or "=" not in place or user_path(place).exists():
         return None, place
     name, _, rest = place.partition("=")
     return name, rest

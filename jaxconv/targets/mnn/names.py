@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from jaxconv.families.architecture import FINAL_NORM, HEAD
+from jaxconv.files import user_path
 
 CONFIG_FILE, MODEL_CONFIG_FILE = "config.json", "llm_config.json"
 GRAPH_FILE, WEIGHT_FILE = "llm.mnn", "llm.mnn.weight"
@@ -26,7 +27,7 @@ _HEAD = "/lm/lm_head/Linear"
 
 def model_folder(path: str | Path) -> Path:
     """Users may give the config file that a conversion names, or its folder."""
-    place = Path(path).expanduser()
+    place = user_path(path)
     return place.parent if place.name == CONFIG_FILE and place.is_file() else place
 
 

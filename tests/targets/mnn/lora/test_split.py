@@ -87,14 +87,28 @@ def test_verify_compares_each_adapter(llama, tmp_path, out):
     moved = later.folder.rename(tmp_path / "moved")
     (out / "a.mnn").write_bytes((out / "b.mnn").read_bytes())
     check = jaxconv.verify(out).conversion
-    assert not check.passed and re.search(r"with a\.mnn, [^;]*\(over", check.detail)
+    assert not check.passed and re.search(r"with a\.mnn, [^;]*\(over.*/first;", check.detail)
     assert "b.mnn runs, but is compared with nothing: the adapter" in check.detail
-    assert "nothing" not in verified(out, lora=[moved, moved])
-    again = jaxconv.convert(out, tmp_path / "again", bits=8).output
-    assert "b.mnn runs, but is compared with nothing: the source" in verified(again)
+    for wrong, message in ((moved, "NAME=DIR for a.mnn, b.mnn"), ("b=~nobody-here", "neither")):
+        with pytest.raises(JaxconvError, match=message):
+            jaxconv.verify(out, lora=wrong)
 
-    (out / "b.mnn").unlink()
-    assert "b.mnn is missing" in jaxconv.verify(out, lora=[moved, moved]).conversion.detail
+    (out / "a.mnn").unlink()
+    assert "a.mnn has been removed; with b.mnn, MNN's" in verified(out, lora=f"b={moved}")
+    again = jaxconv.convert(out, tmp_path / "again", bits=8).output
+    assert "own; b.mnn runs, but is compared with nothing: the source" in verified(again)
+
+
+def test_a_graph_without_its_adapter_fails_where_float32_does_not_fit(
+    llama, tmp_path, out, monkeypatch
+):
+    tuned = Tuned.build(llama.model, tmp_path / "adapter")
+    split(llama, out, {"lora": tuned}, bits=4, lora_scale=0.3)
+    monkeypatch.setattr("os.sysconf", lambda name: 1)
+    assert "too large to run in float32" in verified(out)
+    (out / "lora.mnn").write_bytes((out / "llm.mnn").read_bytes())
+    check = jaxconv.verify(out).conversion
+    assert not check.passed and "those of the base" in check.detail
 
 
 def test_graph_for_an_older_runtime(llama, tmp_path, out):
