@@ -1,6 +1,7 @@
 """Settings that a process of ours makes for itself, and that a library may not make for others."""
 
 import os
+from pathlib import Path
 
 from jaxconv.files import user_path
 
@@ -14,7 +15,7 @@ def usable_cores() -> int:
 def tune_environment() -> None:
     """Before JAX is imported. What the user has set stays."""
     cache = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "jaxconv"
-    if not str(cache).startswith("~"):  # a container's user may have no home
+    if _can_write(cache):  # a container's user may have no home, or one that is read-only
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     for name, value in {
         "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -22,3 +23,8 @@ def tune_environment() -> None:
         "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
     }.items():
         os.environ.setdefault(name, value)
+
+
+def _can_write(folder: Path) -> bool:
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)), None)
+    return folder.is_absolute() and os.access(f"{nearest}/", os.W_OK)

@@ -149,5 +149,8 @@ def test_a_user_without_a_home(llama, tmp_path, out):
     unknown = "import os; os.getuid = lambda: 54321"
     done = run_jaxconv("convert", llama.folder, "-o", out, before=unknown, **options)
     assert done.returncode == 0 and "~" not in os.listdir(tmp_path), done.stderr
+    options["env"]["XDG_CACHE_HOME"] = str(out / "config.json")  # no folder can be made there
+    done = run_jaxconv("convert", llama.folder, "-o", "again", before=unknown, **options)
+    assert (done.returncode, done.stderr) == (0, "")
     done = run_jaxconv("convert", "~/model", "-o", "other", before=unknown, **options)
     assert "~/model is neither a folder" in done.stderr and "Traceback" not in done.stderr
