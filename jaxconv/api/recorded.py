@@ -9,13 +9,11 @@ from typing import Any
 from jaxconv.api.source import FolderSource, open_source
 from jaxconv.errors import JaxconvError
 from jaxconv.sources.lora import Adapter, Lora, open_adapter, recorded_adapters
-from jaxconv.sources.lora.requests import Recorded, named_places
+from jaxconv.sources.lora.requests import Place, Recorded, named_places
 from jaxconv.sources.opened import CheckpointSource
 from jaxconv.sources.places import find_recorded, pinned
 from jaxconv.targets.mnn.lora.files import graph_file
 from jaxconv.verification.adapters import Split
-
-Place = str | Path
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class _ScaledRows:
     span: int
 
     def __call__(self, *planes: "jax.Array") -> "Weights":
+        from jaxconv_kernels.low_rank import rescale
         from jaxconv_kernels.quantized import dense
 
-        return planes[0] * dense(self.inner(*planes[1:]))
+        return rescale(dense(self.inner(*planes[1:])), planes[0])

@@ -21,7 +21,7 @@ Logits = NDArray[np.float32]
 MAX_TOKENS, MIN_WORDS = 1024, 20
 _DECODED = 8
 _EXACT_TOLERANCE = 2e-3
-_CLEARLY_NEARER = 0.7
+_CLEARLY_NEARER = 0.7  # a weak adapter leaves the two errors about equal
 _GARBAGE = 0.9  # unrelated logits are off by 1.4
 
 

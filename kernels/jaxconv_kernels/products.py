@@ -22,4 +22,5 @@ def total(values: jax.Array) -> jax.Array:
 
 
 def mean(values: jax.Array) -> jax.Array:
-    return total(values) / len(values)
+    """Over every axis."""
+    return total(values.ravel()) / values.size

@@ -11,7 +11,7 @@ from jaxconv_kernels.balancing import awq_factors, balancing_factors
 from jaxconv_kernels.grids import BalancedGrid, Grid, LeastGrid, NestedGrid, ZeroPointGrid
 from jaxconv_kernels.hqq import hqq
 from jaxconv_kernels.rounding import round_to_nearest
-from jaxconv_kernels.search import search
+from jaxconv_kernels.search import importance_of_gains, search
 
 ROWS, COLUMNS = 48, 96
 
@@ -164,3 +164,9 @@ def test_a_cpus_layout_finds_the_grids_that_an_accelerators_does(rows, block, mo
     in_lanes = find().dequantize()
     monkeypatch.setattr("jaxconv_kernels.search.platform", lambda: "gpu")
     np.testing.assert_allclose(in_lanes, find().dequantize(), atol=0.01)
+
+
+@pytest.mark.parametrize("shape", [(4,), (1, 4)])
+def test_a_column_with_no_gain_keeps_some_importance(shape):
+    importance = importance_of_gains(np.array([0, 1, -2, 0], np.float32).reshape(shape))
+    np.testing.assert_allclose(importance.ravel(), np.array([0, 0.25, 1, 0]) + 0.05 * 1.25 / 4)
