@@ -13,7 +13,7 @@ def usable_cores() -> int:
 
 
 def tune_environment() -> None:
-    """Before JAX is imported. What the user has set stays."""
+    """Before JAX is imported. What the user has chosen stays."""
     cache = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "jaxconv"
     if _can_write(cache):  # a container's user may have no home, or one that is read-only
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
@@ -23,6 +23,14 @@ def tune_environment() -> None:
         "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
     }.items():
         os.environ.setdefault(name, value)
+    if "cpu" not in (platforms := os.environ.get("JAX_PLATFORMS") or "cpu"):
+        # An accelerator's results are checked on the CPU. As the last, it is not the default.
+        os.environ["JAX_PLATFORMS"] = f"{platforms},cpu"
+
+
+def leave_accelerators() -> None:
+    """Before JAX is imported. It would start every one, which takes seconds and their memory."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def _can_write(folder: Path) -> bool:

@@ -62,10 +62,10 @@ def unavailable():
 def side_package(request, unavailable):
     """Gives a folder with a release that cannot share the tests' environment."""
 
-    def install(name, version):
+    def install(name, version, *more):
         folder = request.config.cache.mkdir(f"{name}-{version}")
         if not list(folder.glob("*.dist-info")):
-            options = ["--quiet", "--no-deps", "--upgrade", "--target", folder]
+            options = ["--quiet", "--no-deps", "--upgrade", "--target", folder, *more]
             command = [sys.executable, "-m", "pip", "install", *options, f"{name}=={version}"]
             if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
                 unavailable(f"{name} {version} cannot be installed: {done.stderr}")

@@ -113,7 +113,9 @@ class Fitting:
             inputs, observed = self.original.chunks, self.observed
             feedback = measure_feedback(stage, following, inputs, observed, factors, self.tokens)
             if feedback is None:
-                refuse_not_finite(self.model, f"the inputs of {self.name(stage.name)}")
+                refuse_not_finite(
+                    self.model, f"the quantized model's inputs to {self.name(stage.name)}"
+                )
             importance = jnp.diag(feedback.curvature.hessian)
         else:
             importance = self.observed[stage].squares / (1 if factors is None else factors**2)

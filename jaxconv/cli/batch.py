@@ -14,7 +14,7 @@ from jaxconv.reports import Batch, JobResult, size_text
 @click.command()
 @click.argument("jobs", type=options.FILE)
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
-@options.device
+@options.default_device
 @click.option("--sm", type=int, help="For the trtllm jobs that name no GPU.")
 @options.switch("--dry-run", "Check the plans only.")
 @options.switch("--force", "Replace outdated outputs.")

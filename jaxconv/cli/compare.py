@@ -22,7 +22,7 @@ from jaxconv.comparison import table
 @options.text
 @options.calib
 @click.option("--report", type=options.FILE, help="An HTML file to write.")
-@options.device
+@options.only_device
 @options.switch("--force", "Replace an earlier report.")
 @options.as_json
 def compare(as_json: bool, **given: Any) -> None:

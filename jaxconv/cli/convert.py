@@ -40,7 +40,7 @@ from jaxconv.reports import Conversion, size_text
 @click.option("--lora", metavar="[NAME=]DIR", multiple=True, help="A PEFT adapter. Repeatable.")
 @options.switch("--lora-split", "Write each adapter as a graph, instead of merging it.")
 @click.option("--lora-scale", type=float, help="Multiply the adapters' own scale.")
-@options.device
+@options.only_device
 @options.switch("--dry-run", "Print the plan only.")
 @options.switch("--force", "Replace an earlier output.")
 @options.as_json

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from jaxconv.engine.output import OutputFiles
-from jaxconv.engine.pages import PAGE
 from jaxconv.engine.plan import Job
 from jaxconv.engine.remote import Seal, as_driver_would, cache_of, convert_tiles
 from jaxconv.engine.threads import TILE_WEIGHTS, Record
@@ -19,10 +18,10 @@ from jaxconv.engine.tiles import Tile, cut, total_work
 from jaxconv.errors import JaxconvError, install_advice
 from jaxconv.version import __version__
 
-# The weights in a task: enough to outweigh sending it, and few enough to be cheap to lose.
-TASK_WORK = (2**27, 2**31)
-_TASKS_A_WORKER, _RETRIES = 4, 5
-_WORKERS_A_GPU = 4  # each spends most of its time reading and writing
+# The tiles in a task: enough to outweigh starting it, and few enough to be cheap to lose.
+TASK_TILES = (64, 1024)
+_TASKS_A_DEVICE = 4  # a core runs them in turn; a GPU at once, since they mostly read and write
+_RETRIES = 5
 
 
 @contextmanager
@@ -60,15 +59,16 @@ class Cluster:
 
         platform = self._platform()
         sizes = {name: os.fstat(own).st_size for name, own in files.descriptors.items()}
-        ends = {name: size + -size % PAGE for name, size in sizes.items()}
         caches = {name: cache_of(own) for name, own in files.descriptors.items()}
-        seal = Seal(os.urandom(16), ends, caches)
+        seal = Seal(os.urandom(16), sizes, caches)
         for name, descriptor in files.descriptors.items():
-            files.write(name, seal.offsets[name], seal.token)
+            files.write(name, sizes[name], seal.token)
             os.fsync(descriptor)
-        share = total_work(jobs) // (_TASKS_A_WORKER * int(ray.cluster_resources().get("CPU", 1)))
-        lots = _lots(cut(jobs, TILE_WEIGHTS[platform]), min(max(share, TASK_WORK[0]), TASK_WORK[1]))
-        task = self._task(platform, 1, 1 / _WORKERS_A_GPU)
+        devices = ray.cluster_resources().get(platform.upper(), 1)
+        least, most = (tiles * TILE_WEIGHTS[platform] for tiles in TASK_TILES)
+        share = min(max(total_work(jobs) / (_TASKS_A_DEVICE * devices), least), most)
+        lots = _lots(cut(jobs, TILE_WEIGHTS[platform]), share)
+        task = self._task(platform, 1, 1 / _TASKS_A_DEVICE)
         work = {task(convert_tiles, lot, seal, platform): sum(t.work for t in lot) for lot in lots}
         with self._finishing(work) as results:
             yield
@@ -103,11 +103,12 @@ class Cluster:
     def _task(self, platform: str, cpus: int, gpus: float) -> Callable[..., Any]:
         import ray
 
-        # Ray would otherwise start a new process after each task that had a GPU.
-        remote: Any = ray.remote(max_calls=0, max_retries=_RETRIES)(as_driver_would)
+        # JAX keeps the card that it starts on, and its memory there, whichever Ray assigns next.
+        calls = 0 if platform == "cpu" else 1
+        remote: Any = ray.remote(max_calls=calls, max_retries=_RETRIES)(as_driver_would)
         needs: dict[str, Any] = {"gpu": {"num_gpus": gpus}, "tpu": {"resources": {"TPU": 1}}}
         placed = remote.options(num_cpus=cpus, **needs.get(platform, {}))
-        return lambda *arguments: placed.remote(__version__, str(Path.cwd()), *arguments)
+        return lambda *arguments: placed.remote(__version__, str(Path.cwd()), platform, *arguments)
 
     @contextmanager
     def _finishing(self, references: Any) -> Iterator[Iterator[tuple[Any, Any]]]:
@@ -142,7 +143,7 @@ def _result(reference: Any) -> Any:
         raise JaxconvError(message) from None
 
 
-def _lots(tiles: Iterator[Tile], work: int) -> Iterator[list[Tile]]:
+def _lots(tiles: Iterator[Tile], work: float) -> Iterator[list[Tile]]:
     lot, filled = [], 0
     for tile in tiles:
         lot.append(tile)

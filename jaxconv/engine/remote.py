@@ -12,7 +12,7 @@ from jaxconv.engine.output import OutputFiles
 from jaxconv.engine.pages import Fragment, WholePages
 from jaxconv.engine.plan import Overflow
 from jaxconv.engine.tiles import Tile
-from jaxconv.environment import tune_environment
+from jaxconv.environment import leave_accelerators, tune_environment
 from jaxconv.errors import JaxconvError, explaining_os_errors
 from jaxconv.version import __version__
 
@@ -24,9 +24,10 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 @dataclass(frozen=True)
 class Seal:
-    """Bytes past the end of each output file, for as long as one run is writing it.
+    """Bytes right after the end of each output file, for as long as one run is writing it.
 
-    They keep a worker from a file that is not the driver's, or is by now a later run's.
+    They keep a worker from a file that is not the driver's, or is by now a later run's. No worker
+    fills their page. A disk block of their own would be freed only after seconds of other writes.
     """
 
     token: bytes
@@ -43,11 +44,13 @@ def cache_of(descriptor: int) -> object:
 
 @explaining_os_errors()
 def as_driver_would(
-    version: str, directory: str, function: Callable[..., Any], *arguments: Any
+    version: str, directory: str, platform: str, function: Callable[..., Any], *arguments: Any
 ) -> Any:
     if version != __version__:
         raise JaxconvError(f"a worker has jaxconv {__version__}, and the driver has {version}")
     tune_environment()
+    if platform == "cpu":  # Ray hides no card from a task that asks for none
+        leave_accelerators()
     os.chdir(directory if Path(directory).is_dir() else "/")
     return function(*arguments)
 

@@ -105,7 +105,7 @@ def trace_kernel(kernel: Kernel, platform: str, sharding: Any = None) -> tuple[A
 
 @lru_cache(maxsize=256)
 def compile_kernel(kernel: Kernel, device: Any) -> Any:
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     function, shapes = trace_kernel(kernel, device.platform, sharding)
     return function.lower(*shapes).compile()
 

@@ -1,6 +1,7 @@
 """Rounding and packing in one Pallas kernel. XLA reads the weights twice on a GPU, or more."""
 
 import math
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -13,9 +14,16 @@ from jaxconv_kernels.rounding import grid_between, nearest_integers, steps_on_gr
 _WEIGHTS_A_PROGRAM, _WARPS = 8192, 4
 
 
+def available() -> bool:
+    """JAX dropped Pallas's Triton back end in 0.12.2."""
+    return find_spec("jax.experimental.pallas.triton") is not None
+
+
 def suits(bits: int, block: int) -> bool:
     """Inside `fusion.jit`. Triton needs powers of two, and NVIDIA's Ampere or a later one."""
     if fusion.platform() != "gpu" or 8 % bits or block < 8 or _WEIGHTS_A_PROGRAM % block:
+        return False
+    if not available():
         return False
     cards = (device for device in jax.local_devices() if device.platform == "gpu")
     return all("NVIDIA" in c.device_kind and float(c.compute_capability) >= 8 for c in cards)

@@ -16,13 +16,13 @@ import jaxconv
 from jaxconv.engine import cluster, threads
 from jaxconv.engine.remote import convert_tiles
 from tests.support.program import contents, run_jaxconv
-from tests.support.ray_cluster import ADDRESS
+from tests.support.ray_cluster import ADDRESS, start_node
 
 MODELS = Path(os.environ["MODELS"])
 SCHEMES = {"mnn": {}, "gguf": {"to": "gguf", "type": "q8_0"}, "trtllm": {"to": "trtllm", "tp": 2}}
 SMALL_TASKS = """
 from jaxconv.engine import cluster, threads
-cluster.TASK_WORK, threads.TILE_WEIGHTS["cpu"] = (1, 1), 2**17
+cluster.TASK_TILES, threads.TILE_WEIGHTS["cpu"] = (0, 0), 2**17
 """
 
 
@@ -53,7 +53,7 @@ def expected(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def connection():
     with cluster.connected(ADDRESS), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cluster, "TASK_WORK", (1, 1))
+        patch.setattr(cluster, "TASK_TILES", (0, 0))
         patch.setitem(threads.TILE_WEIGHTS, "cpu", 2**17)
         yield
 
@@ -143,3 +143,14 @@ def test_a_whole_node_is_lost(expected, tmp_path):
 
     assert jaxconv.batch(jobs(tmp_path), ray=ADDRESS, progress=kill).passed
     assert not second and contents(tmp_path) == expected
+
+
+def test_tasks_keep_to_the_cards_that_they_are_given():
+    """Ray only counts GPUs, so a node can claim some."""
+    start_node(f"--address={ADDRESS}", "--num-gpus=2")
+    automatic, on_cpus = cluster.Cluster(), cluster.Cluster("cpu")
+    first, second = (
+        automatic.call(lambda: (os.getpid(), os.getenv("CUDA_VISIBLE_DEVICES"))) for _ in range(2)
+    )
+    assert first[0] != second[0] and {first[1], second[1]} <= {"0", "1"}
+    assert on_cpus.call(os.getenv, "JAX_PLATFORMS") == "cpu"

@@ -42,7 +42,7 @@ def test_on_two_nodes(tmp_path, unavailable):
         timeout=400,
     )
     print(done.stdout, done.stderr)
-    assert done.returncode == 0 and "6 passed" in done.stdout
+    assert done.returncode == 0 and "7 passed" in done.stdout
 
 
 def test_no_two_hosts_write_one_page():

@@ -9,6 +9,7 @@ import gguf
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.sharding import AbstractDevice, AbstractMesh, use_abstract_mesh
 
 import jaxconv
 from jaxconv.api.order import Order
@@ -25,7 +26,7 @@ from jaxconv.model.parameters import layer_parameters
 from jaxconv.scheme import Scheme
 from jaxconv.sources.folder import read_folder
 from jaxconv.sources.gguf.tensors import BLOCK_TYPES
-from jaxconv_kernels import balancing, errors, gptq, moments, sampling
+from jaxconv_kernels import balancing, errors, gptq, moments, one_pass, sampling
 from tests.support.adapters import Tuned
 from tests.support.cases import BUILDERS
 from tests.support.gguf_files import write_gguf
@@ -51,6 +52,21 @@ def lower(function, *arguments, platforms=("cuda", "tpu")):
         *arguments
     )
     assert exported.platforms == platforms and exported.mlir_module_serialized
+    return exported
+
+
+def tile_kernels(source, platform, **options):
+    order = Order.parse(source, source.parent / "never", **options)
+    jobs = Writing.plan(order, order.open()).draft.planned.plan.jobs
+    return {tile.kernel for tile in cut(jobs, TILE_WEIGHTS[platform])}
+
+
+def lower_tile(kernel, platform):
+    function, shapes = trace_kernel(kernel, platform)
+    # From JAX 0.11 on, Pallas has to be told of a card.
+    card = AbstractDevice("NVIDIA H100", None, "gpu") if platform == "gpu" else None
+    with use_abstract_mesh(AbstractMesh((), (), abstract_device=card)):
+        return lower(function, *shapes, platforms=(PLATFORMS[platform],))
 
 
 def test_virtual_devices_all_work_and_change_no_byte(llama, tmp_path, out):
@@ -127,15 +143,35 @@ def test_tile_kernels_lower(platform, tmp_path):
         )
     ]
     orders += [(jaxconv.convert(tiny.folder, tmp_path / "mnn", bits=5).output, {"bits": 4})]
-    kernels = set()
-    for source, options in orders:
-        order = Order.parse(source, tmp_path / "never", **options)
-        jobs = Writing.plan(order, order.open()).draft.planned.plan.jobs
-        kernels |= {tile.kernel for tile in cut(jobs, TILE_WEIGHTS[platform])}
+    kernels = {k for source, options in orders for k in tile_kernels(source, platform, **options)}
     assert len(kernels) > 35
     for kernel in kernels:
-        function, shapes = trace_kernel(kernel, platform)
-        lower(function, *shapes, platforms=(PLATFORMS[platform],))
+        lower_tile(kernel, platform)
+
+
+def test_a_gpu_rounds_with_pallas_or_without(llama, monkeypatch):
+    def uses_triton():
+        modules = (lower_tile(k, "gpu").mlir_module() for k in tile_kernels(llama.folder, "gpu"))
+        return any("__gpu$xla.gpu.triton" in module for module in modules)
+
+    assert uses_triton() == one_pass.available()
+    monkeypatch.setitem(sys.modules, "jax.experimental.pallas.triton", None)
+    assert not uses_triton()
+
+
+@pytest.mark.parametrize(
+    ("given", "device", "started"),
+    [("cuda", "auto", "cuda,cpu"), ("cpu,tpu", "auto", "cpu,tpu"), ("cuda", "cpu", "cpu")],
+)
+def test_the_platforms_that_jax_is_to_start(llama, out, given, device, started):
+    """An accelerator is checked against the CPU, and the CPU needs no accelerator."""
+    telling = """
+import os, jaxconv
+jaxconv.convert = lambda *_, **__: os._exit(print(os.environ["JAX_PLATFORMS"], flush=True) or 0)
+"""
+    arguments, environment = ["-o", out, "--device", device], os.environ | {"JAX_PLATFORMS": given}
+    done = run_jaxconv("convert", llama.folder, *arguments, before=telling, env=environment)
+    assert done.stdout.strip() == started, done.stderr
 
 
 @pytest.mark.parametrize("kind", BLOCK_TYPES.values(), ids=lambda kind: kind.name)

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from jax.experimental import pallas
 
-from jaxconv_kernels.one_pass import round_and_pack
+from jaxconv_kernels.one_pass import available, round_and_pack
 from jaxconv_kernels.packing import pack
 from jaxconv_kernels.rounding import round_to_nearest
 
 
+@pytest.mark.skipif(not available(), reason="this JAX has no Triton back end")
 @pytest.mark.parametrize(
     ("bits", "block", "symmetric", "scale_type"),
     [(4, 64, False, "float16"), (8, 128, True, "float32"), (2, 16, False, "float16")],

@@ -16,6 +16,14 @@ import jaxconv
 from tests.support.quantized import Grid, assert_converts, replace_linears
 
 
+@pytest.fixture(scope="module")
+def packer(side_package):
+    """AutoGPTQ's. It has no wheel for a later Python, and this module is pure Python."""
+    folder = side_package("auto-gptq", "0.7.1", "--python-version=3.11")
+    path = folder / "auto_gptq/nn_modules/qlinear/qlinear_cuda.py"
+    return runpy.run_path(str(path))["QuantLinear"]
+
+
 def linear(grid):
     layer = torch.nn.Linear(*grid.weights.shape[::-1], bias=False)
     layer.weight.data = torch.from_numpy(np.ascontiguousarray(grid.weights))
@@ -30,10 +38,7 @@ def floats(array):
     ("bits", "sym", "shuffled"),
     [(2, True, False), (3, False, False), (4, False, True), (8, True, False)],
 )
-def test_autogptq(llama, source, out, side_package, bits, sym, shuffled):
-    path = side_package("auto-gptq", "0.7.1") / "auto_gptq/nn_modules/qlinear/qlinear_cuda.py"
-    packer = runpy.run_path(str(path))["QuantLinear"]
-
+def test_autogptq(llama, source, out, packer, bits, sym, shuffled):
     def quantize(module, weights):
         grid = Grid.fit(weights, bits, 32, sym, shuffled)
         grid.zeros = grid.zeros.clip(1)  # it cannot store a 0
@@ -48,10 +53,7 @@ def test_autogptq(llama, source, out, side_package, bits, sym, shuffled):
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4, 8])
-def test_zero_points_that_autogptq_loses_are_refused(source, out, side_package, bits):
-    path = side_package("auto-gptq", "0.7.1") / "auto_gptq/nn_modules/qlinear/qlinear_cuda.py"
-    packer = runpy.run_path(str(path))["QuantLinear"]
-
+def test_zero_points_that_autogptq_loses_are_refused(source, out, packer, bits):
     def quantize(module, weights):
         grid = Grid.fit(weights, bits, 32, sym=False)
         grid.zeros = grid.zeros.clip(1)
