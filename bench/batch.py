@@ -1,14 +1,20 @@
 """A batch beside separate conversions, and on Ray beside this process. Weights are random."""
 
 import json
+import os
 import shlex
+import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+import jaxconv
 from bench import checkpoints, harness
+from jaxconv.engine.cluster import connected
+from jaxconv.environment import tune_environment
 from tests.support.ray_cluster import ADDRESS, beside_a_cluster
 
 SCHEMES: Sequence[dict[str, int]] = (
@@ -44,19 +50,33 @@ def rows(
     }
     if len(schemes) == 1:
         del commands["Separate conversions"]
-    timers = {
-        label: partial(harness.measure, command, folder) for label, command in commands.items()
+    job = f"{name}, {len(schemes)} schemes" if schemes[1:] else f"{name}, {schemes[0]}"
+    programs = {how: partial(harness.measure, command, folder) for how, command in commands.items()}
+    yield from compared(job, programs, "`batch`", runs)
+    calls = {
+        how: partial(time_call, file, folder, ray)
+        for how, ray in (("Python", None), ("Python, `ray=`", ADDRESS))
     }
+    with connected(ADDRESS):  # which keeps its workers from one call to the next
+        yield from compared(job, calls, "Python", runs)
+
+
+def time_call(file: Path, folder: Path, ray: str | None) -> harness.Timing:
+    shutil.rmtree(folder)
+    os.sync()
+    started = time.perf_counter()
+    if not (result := jaxconv.batch(file, ray=ray)).passed:
+        raise SystemExit(str(result))
+    return harness.Timing(time.perf_counter() - started, 0)
+
+
+def compared(
+    job: str, timers: Mapping[str, Callable[[], harness.Timing]], base: str, runs: int
+) -> Iterator[list[str]]:
     harness.medians(timers, 1)  # compiles
     timings = harness.medians(timers, runs)
-    for label, timing in timings.items():
-        ratio = timing.seconds / timings["`batch`"].seconds
-        yield [
-            f"{name}, {len(schemes)} schemes" if schemes[1:] else f"{name}, {schemes[0]}",
-            label,
-            f"{timing.seconds:.2f} s",
-            f"{ratio:.2f}",
-        ]
+    for how, timing in timings.items():
+        yield [job, how, f"{timing.seconds:.2f} s", f"{timing.seconds / timings[base].seconds:.2f}"]
 
 
 def main() -> None:
@@ -66,6 +86,7 @@ def main() -> None:
     if not options.inside:
         again = beside_a_cluster(sys.executable, "-m", "bench.batch", *sys.argv[1:], "--inside")
         sys.exit(subprocess.run(again).returncode)
+    tune_environment()
     with harness.workspace(options.work) as work:
         cases = (
             ("SmolLM2-1.7B", SCHEMES),
@@ -73,7 +94,7 @@ def main() -> None:
             ("Qwen3-8B", [{"to": "gguf"}]),
         )
         harness.print_table(
-            ["Source", "How", "Time", "Against `batch`"],
+            ["Source", "How", "Time", "Against the local batch"],
             (row for case in cases for row in rows(*case, work, options.runs)),
         )
 
