@@ -24,20 +24,19 @@ def check_once(
     run_on: Callable[[Any, Callable[[str, int, Bytes], None]], object],
 ) -> None:
     """`run_on` converts the tile on another device, and gives its parts to a function."""
-    key, allowed = (tile.kernel, device.device_kind), jax.config.values["jax_platforms"]
-    if (
-        key in _checked
-        or _checked.setdefault(key, tile) is not tile
-        or "cpu" not in (allowed or "cpu")
-    ):
+    key = tile.kernel, device.device_kind
+    if key in _checked or _checked.setdefault(key, tile) is not tile:
         return
     expected: list[Bytes] = []
-    run_on(jax.local_devices(backend="cpu")[0], lambda file, offset, data: expected.append(data))
-    pairs = zip(parts, expected, strict=True)
-    differing = sum(np.count_nonzero(part[2] != data) for part, data in pairs)
-    if differing > _MOST_DIFFERING * sum(map(len, expected)):
-        del _checked[key]
-        raise JaxconvError(
-            f"the {device.device_kind} and the CPU disagree on tensor "
-            f"{tile.segments[0].tensor.name}; use --device cpu, or another version of JAX"
-        )
+    try:
+        run_on(jax.local_devices(backend="cpu")[0], lambda file, at, data: expected.append(data))
+        pairs = zip(parts, expected, strict=True)
+        differing = sum(np.count_nonzero(part[2] != data) for part, data in pairs)
+        if differing > _MOST_DIFFERING * sum(map(len, expected)):
+            raise JaxconvError(
+                f"the {device.device_kind} and the CPU disagree on tensor "
+                f"{tile.segments[0].tensor.name}; use --device cpu, or another version of JAX"
+            )
+    except BaseException:
+        del _checked[key]  # or a later job would trust this kernel
+        raise

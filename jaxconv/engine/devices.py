@@ -15,6 +15,10 @@ def find_devices(kind: str) -> list[Any]:
     """All of that kind on this machine. `auto` takes accelerators if JAX has any."""
     # Or the first process takes most of a card. It counts only if JAX has not been used yet.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if "cpu" not in (platforms := jax.config.values["jax_platforms"] or "cpu"):
+        raise JaxconvError(
+            f"an accelerator's results are checked on the CPU; set JAX_PLATFORMS={platforms},cpu"
+        )
     if kind == "auto":
         return list(jax.local_devices())
     if kind not in _EXTRAS:
